@@ -1,0 +1,84 @@
+"""The form a memory takes inside the package: light, immutable, with times as microseconds since 1970."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any, Final, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiered_memory.records import Tier
+
+Vectors: TypeAlias = NDArray[np.float32]
+Span: TypeAlias = tuple[int, int]
+
+MICROSECOND: Final = timedelta(microseconds=1)
+FOREVER: Final = 2**62
+_EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def to_micros(moment: datetime) -> int:
+    """A naive time means UTC."""
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // MICROSECOND
+
+
+def to_datetime(micros: int) -> datetime:
+    return _EPOCH + MICROSECOND * micros
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    """One version of one memory. A memory is its versions by `order`, and the last is the current one."""
+
+    id: str
+    seq: int  # rises with each version written in a scope, so turns with one timestamp keep their order
+    text: str
+    tier: Tier
+    importance: float
+    at: int
+    created_at: int
+    valid_from: int  # when this value began to hold
+    spans: tuple[Span, ...]  # its passages, as offsets in `text`; each has a vector
+    metadata: str = "{}"  # JSON, so that no caller can change a cached copy
+    episode: str | None = None  # JSON: event, context, outcome, participants
+    speaker: str | None = None
+    session: str | None = None
+    pinned: bool = False
+    accessed_at: int | None = None
+    access_count: int = 0
+    reinforcements: int = 0
+    expires_at: int | None = None  # the sooner of `ttl_ends_at` and the end of its stay in short-term
+    ttl_ends_at: int | None = None
+    archived: bool = False  # a turn whose conversation has ended: recalled, but no longer history
+    # One unit vector a passage. None once the scope's index holds them.
+    vectors: Vectors | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.id, self.seq
+
+    @property
+    def order(self) -> tuple[int, int]:
+        return self.valid_from, self.seq
+
+    def record_fields(self, scope: str | None) -> dict[str, Any]:
+        """The arguments of a `Record` or a `Hit`."""
+        return {
+            "id": self.id,
+            "text": self.text,
+            "tier": self.tier,
+            "scope": scope,
+            "importance": self.importance,
+            "metadata": {} if self.metadata == "{}" else json.loads(self.metadata),
+            "speaker": self.speaker,
+            "session": self.session,
+            "at": to_datetime(self.at),
+            "created_at": to_datetime(self.created_at),
+            "accessed_at": None if self.accessed_at is None else to_datetime(self.accessed_at),
+            "access_count": self.access_count,
+            "reinforcements": self.reinforcements,
+            "expires_at": None if self.expires_at is None else to_datetime(self.expires_at),
+            "pinned": self.pinned,
+            **(json.loads(self.episode) if self.episode else {}),
+        }
