@@ -1,0 +1,1 @@
+"""The embedder, token counter and reranker. Each loads on first use."""

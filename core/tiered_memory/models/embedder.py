@@ -1,0 +1,193 @@
+"""Texts to unit vectors, with our default model, another by name, or the user's own."""
+
+import functools
+import os
+import re
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from types import MethodType
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from tiered_memory.entry import Vectors
+from tiered_memory.errors import InvalidInputError, ModelError
+from tiered_memory.models.calibration import QUESTIONS, STATEMENTS, Chance
+from tiered_memory.models.hub import settings
+from tiered_memory.models.lazy import Lazy
+from tiered_memory.models.transformer import Transformer
+
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+_BATCH = 96  # the most that some hosted embedders take in one request
+# Every store holds this sentence's vector, so it can never change.
+_FINGERPRINT = (
+    "On Tuesday 14 March, Ana cooked rice for her two brothers and then fixed a bug in the billing code."
+)
+
+
+class LangChainEmbedding(Protocol):
+    def embed_documents(self, texts: list[str], /) -> Any: ...
+    def embed_query(self, text: str, /) -> Any: ...
+
+
+class LlamaIndexEmbedding(Protocol):
+    def get_text_embedding_batch(self, texts: list[str], /) -> Any: ...
+    def get_query_embedding(self, query: str, /) -> Any: ...
+
+
+_Embed: TypeAlias = Callable[[list[str]], Any]
+EmbedderLike: TypeAlias = (
+    "str | os.PathLike[str] | _Embed | LangChainEmbedding | LlamaIndexEmbedding | Embedder"
+)
+
+
+class Embedder:
+    """Checks and normalises what a model returns. A vector of zeros stays so, and is similar to nothing."""
+
+    def __init__(self, name: str, documents: _Embed, query: Callable[[str], Any] | None = None) -> None:
+        self.name = name
+        self._documents = documents
+        self._queries: _Embed = (lambda texts: [query(text) for text in texts]) if query else documents
+        self._size: int | None = None
+        self._fingerprint: Vectors | None = None
+        self._chance: Chance | None = None
+        self._lock = threading.Lock()
+
+    def documents(self, texts: Sequence[str]) -> Vectors:
+        batches = [list(texts[start : start + _BATCH]) for start in range(0, len(texts), _BATCH)]
+        if not batches:
+            return np.empty((0, self._size or 0), np.float32)
+        return np.concatenate([self._embed(self._documents, batch) for batch in batches])
+
+    def query(self, text: str) -> Vectors:
+        vector: Vectors = self._embed(self._queries, [text])[0]
+        return vector
+
+    def fingerprint(self) -> Vectors:
+        """The vector of a fixed sentence, by which a store recognises its embedder."""
+        with self._lock:
+            if self._fingerprint is None:
+                self._fingerprint = self.documents([_FINGERPRINT])[0]
+            return self._fingerprint
+
+    def chance(self) -> Chance:
+        """How similar this embedder finds unrelated texts."""
+        with self._lock:
+            if self._chance is None:
+                self._chance = Chance.between(
+                    self._embed(self._queries, list(QUESTIONS)), self.documents(STATEMENTS)
+                )
+            return self._chance
+
+    def _embed(self, embed: _Embed, texts: list[str]) -> Vectors:
+        count = len(texts)
+        try:
+            vectors = np.asarray(embed(texts), np.float64)
+        except ModelError:
+            raise
+        except Exception as error:
+            raise ModelError(
+                f"The embedder {self.name} failed: {type(error).__name__}: {error}\n"
+                "It must return one vector for each text. Fix the cause and try again."
+            ) from error
+        if vectors.ndim != 2 or len(vectors) != count or not vectors.size:
+            raise ModelError(
+                f"The embedder {self.name} returned shape {vectors.shape} for {count} texts. "
+                "It must return one vector for each text."
+            )
+        lengths = np.sqrt(np.vecdot(vectors, vectors))
+        if not np.isfinite(lengths).all():
+            raise ModelError(
+                f"The embedder {self.name} returned NaN or infinity. It must return finite numbers."
+            )
+        self._size = self._size or vectors.shape[1]
+        if vectors.shape[1] != self._size:
+            raise ModelError(
+                f"The embedder {self.name} returned vectors of size {vectors.shape[1]}, and before of size "
+                f"{self._size}. Keep to one model, or move the store to the new one with reembed()."
+            )
+        units: Vectors = (vectors / np.maximum(lengths, 1e-300)[:, None]).astype(np.float32)
+        return units
+
+
+def same_embedder(a: Vectors, b: Vectors) -> bool:
+    """Whether two fingerprints come from one model, allowing for quantisation: a cosine of 0.97 or more."""
+    return a.shape == b.shape and float(np.square(a - b).sum()) <= 0.06
+
+
+class _SentenceModel:
+    """A model in the sentence-transformers layout: a transformer, its pooling and its prompts."""
+
+    def __init__(self, name: str) -> None:
+        self._transformer = Transformer(name)
+        folder = self._transformer.folder
+        self._first_token = settings(folder, "1_Pooling/config.json").get("pooling_mode_cls_token", False)
+        prompts = settings(folder, "config_sentence_transformers.json").get("prompts") or {}
+        if re.search(r"\be5-", os.path.basename(name)):  # trained with prompts that its files do not declare
+            prompts = {"query": "query: ", "document": "passage: "}
+        self._prompts: dict[str, str] = {"document": prompts.get("passage", ""), **prompts}
+
+    def embed(self, kind: str, text: str) -> Vectors:
+        output = self._transformer(self._prompts.get(kind, "") + text)
+        if output.ndim == 1:  # the export pools for itself
+            return output
+        pooled: Vectors = output[0] if self._first_token else output.sum(0)
+        return pooled
+
+
+_lock = threading.Lock()
+# An Embedder keeps its source alive, so the source's id cannot be reused while it is a key here.
+_wrapped: weakref.WeakValueDictionary[object, Embedder] = weakref.WeakValueDictionary()
+
+
+def as_embedder(source: "EmbedderLike | None") -> Embedder:
+    """The one Embedder for this name or object. Nothing is loaded or called yet."""
+    if isinstance(source, Embedder):
+        return source
+    with _lock:
+        if source is None or isinstance(source, str | os.PathLike):
+            return _named(DEFAULT_MODEL if source is None else os.fspath(source))
+        # Each mention of `model.encode` makes a new object.
+        key = (id(source.__self__), source.__name__) if isinstance(source, MethodType) else id(source)
+        return _wrapped.get(key) or _wrapped.setdefault(key, _wrap(source))
+
+
+@functools.cache
+def _named(name: str) -> Embedder:
+    if not name.strip():
+        raise InvalidInputError("embedder is blank. Pass a model name or a folder, or None for the default.")
+    model = Lazy(lambda: _SentenceModel(name))
+    return Embedder(
+        name,
+        lambda texts: [model().embed("document", text) for text in texts],
+        lambda text: model().embed("query", text),
+    )
+
+
+def _wrap(source: Any) -> Embedder:
+    labels = (getattr(source, field, None) for field in ("model_name", "model", "__name__"))
+    name = next(
+        (label for label in labels if isinstance(label, str) and label != "unknown"), type(source).__name__
+    )
+    if not isinstance(source, type):
+        if hasattr(source, "embed_documents") and hasattr(source, "embed_query"):
+            return Embedder(
+                name, lambda texts: source.embed_documents(texts), lambda text: source.embed_query(text)
+            )
+        if hasattr(source, "get_text_embedding_batch") and hasattr(source, "get_query_embedding"):
+            return Embedder(
+                name,
+                lambda texts: source.get_text_embedding_batch(texts),
+                lambda text: source.get_query_embedding(text),
+            )
+        if hasattr(source, "encode") and hasattr(
+            source, "tokenizer"
+        ):  # calling a SentenceTransformer is not encoding
+            return Embedder(name, lambda texts: source.encode(texts))
+        if callable(source):
+            return Embedder(name, source)
+    raise InvalidInputError(
+        "embedder must be a model name, a folder, a function from a list of texts to vectors, "
+        f"or a LangChain or LlamaIndex embedding, not {type(source).__name__}."
+    )

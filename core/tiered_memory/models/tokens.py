@@ -1,0 +1,141 @@
+"""Counting tokens, with tiktoken unless the user brings a counter."""
+
+import functools
+import hashlib
+import importlib.util
+import math
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import tiktoken
+
+from tiered_memory.errors import InvalidInputError, ModelError
+from tiered_memory.models.lazy import Lazy
+
+TokenCounter: TypeAlias = Callable[[str], int]
+
+DEFAULT_ENCODING = "o200k_base"
+_DOWNLOAD_SECONDS = 10
+_PIECE = 50_000  # characters; tiktoken panics on a run of a million spaces
+_CACHE_VARIABLE = "TIKTOKEN_CACHE_DIR"
+_cache_lock = threading.Lock()
+
+
+def as_token_counter(source: str | TokenCounter | None) -> TokenCounter:
+    """A counter from a function, or from the name of a tiktoken encoding or an OpenAI model."""
+    if source is None:
+        return _named(DEFAULT_ENCODING)
+    if isinstance(source, str):
+        return _named(_encoding_name(source))
+    if callable(source):
+        return _Checked(source)
+    raise InvalidInputError(
+        f"token_counter must be a model or encoding name, or a function from text to a count, not {source!r}."
+    )
+
+
+@dataclass(frozen=True)
+class _Checked:
+    count: TokenCounter
+
+    def __call__(self, text: str) -> int:
+        try:
+            tokens = math.ceil(self.count(text))
+        except Exception as error:
+            raise ModelError(
+                f"The token counter failed: {type(error).__name__}: {error}\n"
+                "It must take a text and return a number, such as lambda text: len(encode(text))."
+            ) from error
+        if tokens < 0:
+            raise ModelError(f"The token counter returned {tokens}. It must return 0 or more.")
+        return tokens
+
+
+def _encoding_name(name: str) -> str:
+    if name in tiktoken.list_encoding_names():
+        return name
+    try:
+        return tiktoken.encoding_name_for_model(name)
+    except KeyError:
+        raise InvalidInputError(
+            f"tiktoken knows no model or encoding called {name!r}. "
+            f"Pass one such as {DEFAULT_ENCODING!r}, or a function from text to its number of tokens."
+        ) from None
+
+
+@functools.cache
+def _named(name: str) -> TokenCounter:
+    counter = Lazy(lambda: _load(name))
+    return lambda text: counter()(text)
+
+
+def _load(name: str) -> TokenCounter:
+    try:
+        encode = _encoding(name).encode_ordinary
+    except (OSError, ValueError) as error:
+        warnings.warn(
+            f"Could not download tiktoken's {name} vocabulary ({type(error).__name__}), so tokens are "
+            "counted as UTF-8 bytes. Budgets still hold, but about a quarter as much fits. To fix this, "
+            f"install llama-index-core, which ships a copy, set {_CACHE_VARIABLE}, or pass token_counter=.",
+            stacklevel=2,
+        )
+        return lambda text: len(text.encode(errors="surrogatepass"))
+
+    def count(text: str) -> int:
+        if len(text) <= _PIECE:
+            return len(encode(text))
+        return sum(len(encode(text[start : start + _PIECE])) + 1 for start in range(0, len(text), _PIECE))
+
+    return count
+
+
+def _encoding(name: str) -> tiktoken.Encoding:
+    if folder := _shipped_copy(name):
+        with _tiktoken_cache(folder):
+            return tiktoken.get_encoding(name)
+    # tiktoken's download has no timeout, so it runs on a thread that we can abandon.
+    result: Future[tiktoken.Encoding] = Future()
+
+    def download() -> None:
+        try:
+            result.set_result(tiktoken.get_encoding(name))
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=download, name="tiktoken-download", daemon=True).start()
+    return result.result(_DOWNLOAD_SECONDS)
+
+
+def _shipped_copy(name: str) -> Path | None:
+    """llama-index-core's tiktoken cache, if it holds this vocabulary. Importing the package takes seconds."""
+    # tiktoken names a cached file after the address that it came from.
+    address = f"https://openaipublic.blob.core.windows.net/encodings/{name}.tiktoken"
+    file = hashlib.sha1(address.encode(), usedforsecurity=False).hexdigest()
+    try:
+        package = importlib.util.find_spec("llama_index")
+    except (ImportError, ValueError):
+        return None
+    roots = (package and package.submodule_search_locations) or ()
+    folders = (Path(root, "core", "_static", "tiktoken_cache") for root in roots)
+    return next((folder for folder in folders if (folder / file).is_file()), None)
+
+
+@contextmanager
+def _tiktoken_cache(folder: Path) -> Iterator[None]:
+    with _cache_lock:
+        before = os.environ.get(_CACHE_VARIABLE)
+        os.environ[_CACHE_VARIABLE] = str(folder)
+        try:
+            yield
+        finally:
+            if before is None:
+                del os.environ[_CACHE_VARIABLE]
+            else:
+                os.environ[_CACHE_VARIABLE] = before

@@ -1,0 +1,116 @@
+"""The periods that a question names: "on 7 May 2023", "in June", "yesterday", "two weeks ago"."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+from typing import TypeAlias
+
+from dateutil.relativedelta import relativedelta
+
+from tiered_memory.entry import to_datetime, to_micros
+
+Period: TypeAlias = tuple[int, int]  # from its first microsecond up to, not including, its end
+
+DAY = 86_400_000_000
+_MOST_PERIODS = 4
+
+_MONTHS = "january|february|march|april|may|june|july|august|september|october|november|december"
+_WEEKDAYS = "monday|tuesday|wednesday|thursday|friday|saturday|sunday"
+_COUNTS = "zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
+_ROUGH_COUNTS = {"a": 1, "an": 1, "couple": 2, "few": 3}
+_STEPS = {
+    "day": relativedelta(days=1),
+    "week": relativedelta(weeks=1),
+    "month": relativedelta(months=1),
+    "year": relativedelta(years=1),
+}
+
+_MONTH = rf"(?P<month>{_MONTHS}|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)\b\.?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?\b"
+_YEAR = r"(?P<year>(?:19|20)\d\d)(?!\d)"
+_UNIT = r"(?P<unit>day|week|month|year)s?\b"
+# The most exact form comes first, and takes its words out of the text.
+_FORMS = [
+    re.compile(rf"(?<![\w-]){form}", re.ASCII)
+    for form in (
+        rf"{_YEAR}[-/年](?P<month>\d\d?)(?:[-/月](?P<day>\d\d?))?(?!\d)",
+        rf"(?P<day>\d\d?)\.(?P<month>\d\d?)\.{_YEAR}",
+        rf"{_DAY} (?:of )?{_MONTH}(?:,? ?{_YEAR})?",
+        rf"{_MONTH} (?:the )?{_DAY}(?:,? ?{_YEAR})?",
+        rf"{_MONTH},? (?:of )?{_YEAR}",
+        rf"(?:in|of|during|last|this|early|late|mid|since|and)[ -]{_MONTH}",
+        rf"{_YEAR}(?![\w-])",
+        rf"(?P<count>\d{{1,3}}|{_COUNTS}|{'|'.join(_ROUGH_COUNTS)}) (?:of )?{_UNIT} ago\b",
+        rf"(?:last|past) (?P<within>\d{{1,3}}|{_COUNTS}|couple|few) (?:of )?{_UNIT}",
+        rf"(?P<which>last|past|previous|this) {_UNIT}",
+        rf"(?:last|on|this|past) (?P<weekday>{_WEEKDAYS}|weekend)\b",
+        r"(?P<recent>day before yesterday|yesterday|last night|today|this morning)\b",
+    )
+]
+_DAYS_BACK = {"day before yesterday": 2, "yesterday": 1, "last night": 1, "today": 0, "this morning": 0}
+# Most messages name no date, and one look is cheaper than trying every form.
+_HINT = re.compile(
+    r"\d|\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|ago|last|past|previous|this)|day\b"
+)
+
+
+def periods(text: str, now: int) -> list[Period]:
+    """Dates in words are read in English. One without a year is the latest that has begun. All in UTC."""
+    text = text.lower()
+    if not _HINT.search(text):
+        return []
+    today = to_datetime(now - now % DAY)
+    found: list[Period] = []
+    for form in _FORMS:
+        while len(found) < _MOST_PERIODS and (match := form.search(text)):
+            text = f"{text[: match.start()]}|{text[match.end() :]}"
+            with suppress(ValueError, OverflowError):  # 31 February is no date
+                start, end = _period({name: part for name, part in match.groupdict().items() if part}, today)
+                found.append((to_micros(start), to_micros(end)))
+    return found
+
+
+def _period(parts: dict[str, str], today: datetime) -> tuple[datetime, datetime]:
+    day = _STEPS["day"]
+    if "recent" in parts:
+        start = today - day * _DAYS_BACK[parts["recent"]]
+        return start, start + day
+    if name := parts.get("weekday"):
+        weekday = 5 if name == "weekend" else _WEEKDAYS.split("|").index(name)
+        start = today - day * ((today.weekday() - weekday) % 7 or 7)
+        return start, start + day * (2 if name == "weekend" else 1)
+    if "unit" in parts:
+        return _relative(parts, today)
+    unit = next(unit for unit in ("day", "month", "year") if unit in parts)
+    start = today.replace(
+        int(parts.get("year", today.year)), _month(parts.get("month", "1")), int(parts.get("day", 1))
+    )
+    if start > today and "year" not in parts:
+        start -= _STEPS["year"]
+    return start, start + _STEPS[unit]
+
+
+def _relative(parts: dict[str, str], today: datetime) -> tuple[datetime, datetime]:
+    unit, tomorrow = parts["unit"], today + _STEPS["day"]
+    step = _STEPS[unit]
+    if "count" in parts:  # "two weeks ago" is meant give or take half a week
+        then = today - step * _count(parts["count"])
+        slack = _STEPS["day"] * ((then + step - then).days // 2)
+        return then - slack, then + slack + _STEPS["day"]
+    if "within" in parts or parts["which"] == "past":
+        return today - step * _count(parts.get("within", "1")), tomorrow
+    start = {
+        "day": today,
+        "week": today - _STEPS["day"] * today.weekday(),
+        "month": today.replace(day=1),
+        "year": today.replace(month=1, day=1),
+    }[unit]
+    return (start, tomorrow) if parts["which"] == "this" else (start - step, start)
+
+
+def _month(name: str) -> int:
+    return int(name) if name.isdigit() else [month[:3] for month in _MONTHS.split("|")].index(name[:3]) + 1
+
+
+def _count(word: str) -> int:
+    return int(word) if word.isdigit() else _ROUGH_COUNTS.get(word) or _COUNTS.split("|").index(word)
