@@ -56,7 +56,8 @@ class Bert:
         x = x - x.mean(-1, keepdims=True)
         x /= np.sqrt((x * x).mean(-1, keepdims=True) + self._config["layer_norm_eps"])
         x *= self._tensors[f"{name}.LayerNorm.weight"]
-        return x + self._tensors[f"{name}.LayerNorm.bias"]
+        x += self._tensors[f"{name}.LayerNorm.bias"]
+        return x
 
 
 def _gelu(x: Vectors) -> Vectors:

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from tiered_memory.entry import FOREVER, Entry, Vectors
 from tiered_memory.filters import Filter
+from tiered_memory.recall import standing
 from tiered_memory.recall.dates import DAY
 from tiered_memory.recall.passages import is_name
 from tiered_memory.recall.postings import Postings
-from tiered_memory.recall.standing import STANDING, standing
+from tiered_memory.recall.repeats import marks
 from tiered_memory.recall.terms import terms, words
 from tiered_memory.records import Tier
 
@@ -33,10 +34,18 @@ _GROUP_BYTES = 300
 _FIELDS = np.dtype(
     [
         *((name, np.int64) for name in ("at", "valid_from", "until", "expires_at", "tier")),
-        ("standing", np.float64, len(STANDING)),
+        *((name, np.float64) for name in ("importance", "use")),
     ]
 )
-_LINKS = np.dtype([(name, np.intp) for name in ("first_row", "speaker", "thread", "previous", "next")])
+_LINKS = np.dtype(
+    [
+        *((name, np.intp) for name in ("first_row", "speaker", "thread", "previous", "next")),
+        ("kind", np.float32),
+        *((name, np.bool_) for name in ("turn", "asks", "assistant")),
+    ],
+    align=True,
+)
+_ROWS = np.dtype([("slot", np.intp), ("marks", np.int64)])
 
 
 class Groups(Generic[Name]):
@@ -57,6 +66,9 @@ class Groups(Generic[Name]):
         slots.append(slot)
         return number, slots[-2] if len(slots) > 1 else NONE
 
+    def size(self, name: Name | None) -> int:
+        return 0 if name is None else len(self.members[name][1])
+
     def leave(self, name: Name | None, slot: int) -> None:
         if name is not None:
             slots = self.members[name][1]
@@ -76,7 +88,7 @@ class ScopeIndex:
         self.pinned: set[int] = set()
         self.postings = Postings()
         self.speakers: Groups[tuple[str, ...]] = Groups()
-        self.threads: Groups[str | int] = Groups()
+        self.threads: Groups[Hashable] = Groups()
         self.slots = self.rows = 0  # in use, counting those of removed memories
         self.passages = 0
         self._slot_of: dict[Key, int] = {}
@@ -84,7 +96,7 @@ class ScopeIndex:
         self._fields = np.zeros(0, _FIELDS)
         self._links = np.zeros(0, _LINKS)
         self._vectors: Vectors = np.zeros((0, 0), np.float32)
-        self._lengths = np.zeros(0)
+        self._rows = np.zeros(0, _ROWS)
         self._vector_sum = np.zeros(0)
         self._entry_bytes = 0
 
@@ -110,7 +122,8 @@ class ScopeIndex:
             until,
             expires_at,
             _TIERS[entry.tier],
-            standing(entry),
+            entry.importance,
+            standing.use(entry),
         )
         (self.pinned.add if entry.pinned else self.pinned.discard)(slot)
         if until == FOREVER:
@@ -124,8 +137,8 @@ class ScopeIndex:
             return
         rows = self.rows_of(slot)
         entry = self.entries.pop(slot)
-        for row, found in enumerate(_passage_terms(entry), rows.start):
-            self.postings.remove(row, found)
+        for row, text in enumerate(_passages(entry), rows.start):
+            self.postings.remove(row, terms(text, words(text)))
         self._set_vectors(rows, np.zeros_like(self._vectors[rows]))
         self._unlink(slot, entry)
         self._fields[slot] = 0
@@ -153,7 +166,7 @@ class ScopeIndex:
 
     @property
     def nbytes(self) -> int:
-        arrays = (self._fields, self._links, self._vectors, self._lengths, self._vector_sum)
+        arrays = (self._fields, self._links, self._vectors, self._rows, self._vector_sum)
         groups = len(self.speakers.members) + len(self.threads.members)
         held = self._entry_bytes + self.postings.nbytes + groups * _GROUP_BYTES
         return _EMPTY_BYTES + held + sum(array.nbytes for array in arrays)
@@ -172,9 +185,8 @@ class ScopeIndex:
         return self._vectors[: self.rows]
 
     @property
-    def lengths(self) -> NDArray[np.float64]:
-        """The number of terms in each row."""
-        return self._lengths[: self.rows]
+    def row_fields(self) -> NDArray[Any]:
+        return self._rows[: self.rows]
 
     @property
     def vector_sum(self) -> NDArray[np.float64]:
@@ -217,14 +229,19 @@ class ScopeIndex:
         if not slot:
             self._vectors, self._vector_sum = np.zeros_like(vectors), np.zeros(vectors.shape[1])
         self._fields, self._links = _grown(self._fields, slot + 1), _grown(self._links, slot + 1)
-        self._vectors, self._lengths = _grown(self._vectors, rows.stop), _grown(self._lengths, rows.stop)
+        self._vectors, self._rows = _grown(self._vectors, rows.stop), _grown(self._rows, rows.stop)
         self._set_vectors(rows, vectors)
-        for row, found in enumerate(_passage_terms(entry), rows.start):
-            self.postings.add(row, found)
-            self._lengths[row] = len(found)
+        for row, text in enumerate(_passages(entry), rows.start):
+            found = words(text)
+            self.postings.add(row, terms(text, found))
+            self._rows[row] = slot, marks(found)
         speaker, _ = self.speakers.join(_speaker(entry), slot)
         thread, previous = self.threads.join(_thread(entry), slot)
-        self._links[slot] = rows.start, speaker, thread, previous, NONE
+        turn = standing.is_turn(entry)
+        kind = standing.kind(entry, self.threads.size(_thread(entry)))
+        previous = previous if turn else NONE
+        asks, assistant = turn and standing.asks(entry), entry.speaker == "assistant"
+        self._links[slot] = rows.start, speaker, thread, previous, NONE, kind, turn, asks, assistant
         if previous != NONE:
             self._links["next"][previous] = slot
         self._slot_of[entry.key] = slot
@@ -239,12 +256,12 @@ class ScopeIndex:
     def _unlink(self, slot: int, entry: Entry) -> None:
         self.speakers.leave(_speaker(entry), slot)
         self.threads.leave(_thread(entry), slot)
-        first_row, _, _, previous, following = self._links[slot].item()
+        first_row, _, _, previous, following, *_ = self._links[slot].item()
         if previous != NONE:
             self._links["next"][previous] = following
         if following != NONE:
             self._links["previous"][following] = previous
-        self._links[slot] = first_row, NONE, NONE, NONE, NONE
+        self._links[slot] = first_row, NONE, NONE, NONE, NONE, 0, False, False, False
 
     def _reclaim(self) -> None:
         untils = self.fields["until"].tolist()
@@ -264,19 +281,19 @@ def _grown(table: NDArray[Any], size: int) -> NDArray[Any]:
     return grown
 
 
-def _passage_terms(entry: Entry) -> list[set[str]]:
-    return [terms(entry.text[start:end]) for start, end in entry.spans]
+def _passages(entry: Entry) -> list[str]:
+    return [entry.text[start:end] for start, end in entry.spans]
 
 
 def _speaker(entry: Entry) -> tuple[str, ...] | None:
     return tuple(words(entry.speaker)) if entry.speaker and is_name(entry.speaker) else None
 
 
-def _thread(entry: Entry) -> str | int | None:
-    """The conversation that a turn belongs to: its session, or failing that its day."""
-    if entry.tier is not Tier.EPISODIC or entry.speaker is None:
+def _thread(entry: Entry) -> Hashable:
+    """What a memory was told along with: its session, or failing that its day. Turns keep to themselves."""
+    if entry.tier is Tier.PROCEDURAL:
         return None
-    return entry.at // DAY if entry.session is None else entry.session
+    return standing.is_turn(entry), entry.at // DAY if entry.session is None else entry.session
 
 
 def _indexed(entry: Entry) -> tuple[object, ...]:

@@ -1,8 +1,8 @@
 """A memory that a search found."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from tiered_memory.entry import Entry, Span, Vectors
+from tiered_memory.entry import Entry, Span
 
 
 @dataclass(slots=True)
@@ -11,9 +11,13 @@ class Match:
     span: Span  # the part of its text to show
     score: float
     similarity: float
-    why: dict[str, float]
-    vector: Vectors | None = field(default=None, compare=False, repr=False)
+    why: dict[str, float]  # each signal's share of the score
 
     @property
     def excerpt(self) -> str:
-        return self.entry.text[self.span[0] : self.span[1]]
+        start, end = self.span
+        return self.entry.text if self.span == whole(self.entry) else self.entry.text[start:end].strip()
+
+
+def whole(entry: Entry) -> Span:
+    return entry.spans[0][0], entry.spans[-1][1]

@@ -1,9 +1,8 @@
 """Which passages hold each term."""
 
-import math
 from array import array
 from bisect import bisect_left
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,15 +36,11 @@ class Postings:
                 del self._rows[term]
         self.size -= len(terms)
 
-    def rarity(self, term: str, passages: int) -> float:
-        """BM25's inverse document frequency."""
-        return math.log((passages + 1) / (len(self._rows.get(term, ())) + 0.5))
+    def frequency(self, term: str) -> int:
+        return len(self._rows.get(term, ()))
 
-    def sums(self, weights: Mapping[str, float], rows: int) -> NDArray[np.float64]:
-        """For each row, the total weight of the terms that it holds."""
-        known = sorted(
-            weights.keys() & self._rows.keys()
-        )  # in one order, so that sums round alike in every process
-        lists = [self._rows[term] for term in known]
-        each = np.array([weights[term] for term in known]).repeat([len(found) for found in lists])
-        return np.bincount(np.frombuffer(b"".join(lists), np.intc), each, rows).astype(np.float64, copy=False)
+    def find(self, terms: Sequence[str]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Every occurrence of these known terms: which of them it is, and its row."""
+        lists = [self._rows[term] for term in terms]
+        which = np.arange(len(lists)).repeat([len(rows) for rows in lists])
+        return which, np.frombuffer(b"".join(lists), np.intc).astype(np.intp)

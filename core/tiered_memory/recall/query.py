@@ -1,7 +1,7 @@
 """A question, embedded and read, ready to be put to an index."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,18 +10,33 @@ from tiered_memory.filters import Filter
 from tiered_memory.models.calibration import Chance
 from tiered_memory.models.embedder import Embedder
 from tiered_memory.models.reranker import Reranker
+from tiered_memory.recall import english, weights
 from tiered_memory.recall.dates import Period, periods
-from tiered_memory.recall.passages import PASSAGE_BYTES
-from tiered_memory.recall.terms import terms, words
+from tiered_memory.recall.terms import names, terms, words
 
 _NO_FILTER = Filter()
-_UNKNOWN = Chance(0.0, 1.0)
+_QUERY_BYTES = 1000  # about what an embedder reads
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
+class Question:
+    """What a message asks. For a follow-up, the previous turn is mixed in."""
+
+    text: str
+    aim: Vectors
+    chance: Chance
+    words: frozenset[str]
+    terms: Mapping[str, float]  # and how much each counts
+    names: Collection[str]
+    periods: Sequence[Period]
+    asks_assistant: bool
+    small_talk: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Search:
     text: str
-    vector: Vectors  # empty when the text is blank
+    vector: Vectors  # of the message alone, which `similarity` is measured from
     now: int
     embedder: Embedder
     filter: Filter = _NO_FILTER
@@ -30,10 +45,7 @@ class Search:
     exclude: Collection[str] = ()  # ids never to return
     lead_up: str = ""  # the conversation's previous turn
     reranker: Reranker | None = None
-    chance: Chance = _UNKNOWN
-    words: frozenset[str] = frozenset()
-    terms: Mapping[str, float] = field(default_factory=dict)  # and how much each counts
-    periods: Sequence[Period] = ()
+    question: Question | None = None  # None when the text is blank
 
 
 def prepare(
@@ -47,25 +59,54 @@ def prepare(
     lead_up: str = "",
     reranker: Reranker | None = None,
 ) -> Search:
-    """Does all of a search's work that needs no index, so that none of it needs a lock."""
-    text = _ends(text.strip(), 2 * PASSAGE_BYTES)
-    return Search(
+    """Does the part of a search that needs no index, and so no lock."""
+    vector, question = np.zeros(0, np.float32), None
+    if text := _ends(text):
+        vector = embedder.query(text)
+        question = _read(text, vector, _ends(lead_up), embedder, now)
+    return Search(text, vector, now, embedder, filter, threshold, as_of, (), lead_up, reranker, question)
+
+
+def _read(text: str, vector: Vectors, lead_up: str, embedder: Embedder, now: int) -> Question:
+    found = words(text)
+    plain = " ".join(found) + " "
+    weighted = dict.fromkeys(terms(text, found), 1.0)
+    named = names(text)
+    small_talk = len(found) < 10 and bool(english.SMALL_TALK.fullmatch(plain))
+    if lead_up and not small_talk and _follows_up(text, plain, len(weighted), named):
+        mixed = vector + weights.LEAD_UP * embedder.query(lead_up)
+        vector = (mixed / (np.linalg.norm(mixed) or 1)).astype(np.float32)
+        weighted = dict.fromkeys(terms(lead_up, words(lead_up)), weights.LEAD_UP) | weighted
+        text = f"{lead_up}\n{text}"
+    return Question(
         text=text,
-        vector=embedder.query(text) if text else np.zeros(0, np.float32),
-        now=now,
-        embedder=embedder,
-        filter=filter,
-        threshold=threshold,
-        as_of=as_of,
-        lead_up=lead_up,
-        reranker=reranker,
-        chance=embedder.chance() if text else _UNKNOWN,
-        words=frozenset(words(text)),
-        terms=dict.fromkeys(terms(text), 1.0),
-        periods=periods(text, now if as_of is None else as_of),
+        aim=vector,
+        chance=embedder.chance(),
+        words=frozenset(found),
+        terms=weighted,
+        names=named,
+        periods=periods(text, now),
+        asks_assistant=bool(english.ASKS_ASSISTANT.search(plain)),
+        small_talk=small_talk,
     )
 
 
-def _ends(text: str, size: int) -> str:
+def _follows_up(text: str, plain: str, terms: int, named: Collection[str]) -> bool:
+    """Whether the message leans on the previous turn: it is brief and points back, or in any language tiny."""
+    if terms <= 5 and english.FOLLOW_UP.search(plain):
+        return True
+    return (
+        len(text.encode(errors="replace")) <= 24
+        and not named
+        and english.STOP_WORDS.isdisjoint(plain.split()[1:])
+    )
+
+
+def _ends(text: str) -> str:
     """What a long paste asks is at its start or at its end."""
-    return text if len(text) <= size else f"{text[: size // 2]}\n{text[-size // 2 :]}"
+    text = text.strip()
+    data = text.encode(errors="replace")
+    if len(data) <= _QUERY_BYTES:
+        return text
+    half = _QUERY_BYTES // 2
+    return (data[:half] + b"\n" + data[-half:]).decode(errors="ignore")

@@ -1,5 +1,6 @@
 """Each signal's points for every memory in a scope."""
 
+import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -9,88 +10,141 @@ from numpy.typing import NDArray
 from tiered_memory.recall import weights
 from tiered_memory.recall.dates import DAY
 from tiered_memory.recall.index import ScopeIndex
-from tiered_memory.recall.query import Search
-from tiered_memory.recall.standing import STANDING
+from tiered_memory.recall.query import Question
 
 Points: TypeAlias = NDArray[np.float64]
 
-SIGNALS = ("meaning", "words", "neighbours", "session", "speaker", "date", "recency", *STANDING)
+# The first six come from the question's content. The rest only put what those found in order.
+SIGNALS = (
+    *("meaning", "words", "neighbours", "date", "speaker", "session"),
+    *("source", "importance", "use", "recency", "reranker"),
+)
+MEANING, WORDS, NEIGHBOURS, DATE, SPEAKER, SESSION, SOURCE, IMPORTANCE, USE, RECENCY, RERANKER = range(
+    len(SIGNALS)
+)
 
 
 @dataclass(slots=True)
 class Ranking:
-    points: Points  # by signal, then slot
-    by_row: Points  # the points for meaning and words of each passage
-    coverage: Points  # by slot: the share of the question's terms that it holds, by rarity
+    points: Points  # by signal, then by slot
+    by_row: Points  # each passage's points for meaning and words
+    coverage: Points  # the share of the question's terms, by rarity, that each slot holds
+    trust: float  # in the scope's own statistics, from 0 to 1
 
 
-def rank(index: ScopeIndex, search: Search, allowed: NDArray[np.bool_]) -> Ranking:
+def rank(index: ScopeIndex, question: Question, allowed: NDArray[np.bool_], now: int) -> Ranking:
     trust = index.passages / (index.passages + weights.SMALL_SCOPE)
-    meaning = _meaning(index, search, trust)
-    words, coverage = _words(index, search, trust)
-    by_row = meaning + words
-    if index.rows > index.slots:  # a long memory is as good as its best passage
-        first_rows = index.links["first_row"]
-        words, coverage = np.maximum.reduceat(words, first_rows), np.maximum.reduceat(coverage, first_rows)
-        meaning = np.maximum.reduceat(by_row, first_rows) - words
+    fields, links = index.fields, index.links
     points = np.zeros((len(SIGNALS), index.slots))
-    points[0], points[1] = meaning, words
-    if index.threads.members:
-        points[2], points[3] = _conversation(index, (meaning + words) * allowed)
-    if index.speakers.members:
-        points[4] = _speaker(index, search)
-    at = index.fields["at"]
-    if search.periods:
-        points[5] = _date(at, search)
-    points[6] = weights.RECENCY / (1 + np.abs(search.now - at) / (weights.RECENCY_DAYS * DAY))
-    points[7:] = index.fields["standing"].T
-    return Ranking(points, by_row, coverage)
-
-
-def _meaning(index: ScopeIndex, search: Search, trust: float) -> Points:
-    """Standard scores, once what all of the scope's memories have in common is taken out of the question."""
-    centre = index.vector_sum * (trust / index.passages)
-    cosines = (index.matrix @ (search.vector - centre).astype(np.float32)).astype(np.float64)
-    mean = trust * cosines.mean() + (1 - trust) * search.chance.mean
-    spread = trust * cosines.std() + (1 - trust) * search.chance.spread
-    points: Points = (cosines - mean) / spread
-    return points
-
-
-def _words(index: ScopeIndex, search: Search, trust: float) -> tuple[Points, Points]:
-    rarities = {
-        term: weight * index.postings.rarity(term, index.passages) for term, weight in search.terms.items()
-    }
-    held = index.postings.sums(rarities, index.rows)
-    mean_length = max(index.postings.size / index.passages, 1)
-    bm25 = held / (1 - weights.LENGTH_NORM + index.lengths * (weights.LENGTH_NORM / mean_length))
-    return bm25 * (weights.WORDS * trust / (bm25.std() + 0.1)), held / (sum(rarities.values()) or 1)
-
-
-def _conversation(index: ScopeIndex, relevance: Points) -> tuple[Points, Points]:
-    """An answer often shares no words with the question, which the turn before it asked."""
-    links = index.links
-    padded = np.zeros(index.slots + 1)  # so that NONE, as an index, finds 0
-    np.maximum(relevance, 0, out=padded[:-1])
-    neighbours = (
-        weights.AFTER_MATCH * padded[links["previous"]] + weights.BEFORE_MATCH * padded[links["next"]]
+    held, nearby, norm, total = _words(index, question, allowed)
+    by_row = _meaning(index, question, trust) + held * (trust * weights.WORDS / norm)
+    held = best_passage(index, held)
+    relevance = best_passage(index, by_row)
+    points[WORDS] = held * (trust * weights.WORDS / norm)
+    points[MEANING] = relevance - points[WORDS]
+    lent = np.maximum(relevance, 0) * allowed  # what a filter hides lends nothing to its neighbours
+    points[NEIGHBOURS] = (nearby - held).clip(0) * (trust * weights.NEARBY_WORDS / norm) + _answers(
+        index, lent
     )
+    points[SESSION] = _session(index, lent) * (trust * weights.SESSION)
+    if question.periods:
+        points[DATE] = weights.DATE * _closeness(fields["at"], question)
+    if index.speakers.members:
+        points[SPEAKER] = trust * weights.SPEAKER * _named_speaker(index, question)
+    points[SOURCE] = links["kind"]
+    if not question.asks_assistant:
+        points[SOURCE] += weights.NOT_ASSISTANT * ~links["assistant"]
+    points[SOURCE] *= trust
+    points[IMPORTANCE] = weights.IMPORTANCE * fields["importance"]
+    points[USE] = fields["use"]
+    points[RECENCY] = weights.RECENCY / (1 + np.abs(now - fields["at"]) / (weights.RECENCY_DAYS * DAY))
+    return Ranking(points, by_row, held / total, trust)
+
+
+def best_passage(index: ScopeIndex, by_row: Points) -> Points:
+    """A long memory is as good as its best passage."""
+    return by_row if index.rows == index.slots else np.maximum.reduceat(by_row, index.links["first_row"])
+
+
+def _meaning(index: ScopeIndex, question: Question, trust: float) -> Points:
+    """Standard scores, once what the scope's memories have in common is taken out of the question.
+
+    A small scope's mean and spread say little, so they are mixed with those of unrelated texts.
+    """
+    centre = index.vector_sum / index.passages
+    aim = question.aim - trust * centre
+    products = (index.matrix @ aim.astype(np.float32)).astype(np.float64)
+    mean = float(centre @ aim)
+    spread = math.sqrt(max(float(products @ products) / index.passages - mean * mean, 0))
+    by_chance = mean - float(centre @ question.aim) + question.chance.mean
+    products -= trust * mean + (1 - trust) * by_chance
+    products /= max(trust * spread + (1 - trust) * question.chance.spread, question.chance.spread / 2)
+    return products
+
+
+def _words(
+    index: ScopeIndex, question: Question, allowed: NDArray[np.bool_]
+) -> tuple[Points, Points, float, float]:
+    """The summed rarity of the question's terms in each row, and in each slot's stretch of conversation.
+
+    Then the length of the known terms' rarities as a vector, and the sum over all terms.
+    """
+    frequencies = {term: index.postings.frequency(term) for term in question.terms}
+    rarity = {
+        term: question.terms[term] * math.log((index.passages + 1) / (frequency + 0.5))
+        for term, frequency in frequencies.items()
+    }
+    known = sorted((term for term in rarity if frequencies[term]), key=lambda term: (-rarity[term], term))
+    del known[weights.MOST_TERMS :]
+    total = sum(rarity.values()) or 1.0
+    if not known:
+        return np.zeros(index.rows), np.zeros(index.slots), 1.0, total
+    rarities = np.array([rarity[term] for term in known])
+    which, rows = index.postings.find(known)
+    held = np.bincount(rows, rarities[which], index.rows).astype(np.float64, copy=False)
+    slots = index.row_fields["slot"][rows]
+    visible = allowed[slots]
+    which, slots = which[visible], slots[visible]
+    # A term reaches the turn before its own, and the two after. NONE, as an index, is the spare last column.
+    following = np.append(index.links["next"], -1)
+    reach = np.zeros((len(known), index.slots + 1))
+    after = following[slots]
+    reach[which, np.array([index.links["previous"][slots], slots, after, following[after]])] = 1
+    nearby = (rarities @ reach)[:-1] * index.links["turn"]
+    return held, nearby, math.hypot(1, *rarities.tolist()), total
+
+
+def _answers(index: ScopeIndex, relevance: Points) -> Points:
+    """An answer often shares no words with the question that the turn before it asked."""
+    asked = np.zeros(index.slots + 1)
+    np.multiply(relevance, index.links["asks"], out=asked[:-1])
+    return weights.ANSWER * asked.take(index.links["previous"])
+
+
+def _session(index: ScopeIndex, relevance: Points) -> Points:
+    threads = index.links["thread"]
     best = np.zeros(index.threads.numbered + 1)
-    np.maximum.at(best, links["thread"], padded[:-1])
+    np.maximum.at(best, threads, relevance)
     best[-1] = 0
-    return neighbours, weights.SESSION * best[links["thread"]]
+    return np.maximum(best.take(threads), relevance)
 
 
-def _speaker(index: ScopeIndex, search: Search) -> Points:
-    points = np.zeros(index.speakers.numbered + 1)
-    for name, (number, _) in index.speakers.members.items():
-        if name and 2 * len(search.words.intersection(name)) >= len(name):
-            points[number] = weights.SPEAKER
-    return np.take(points, index.links["speaker"])
+def _named_speaker(index: ScopeIndex, question: Question) -> Points:
+    named = np.zeros(index.speakers.numbered + 1)
+    shared = {
+        number: len(question.words.intersection(name))
+        for name, (number, _) in index.speakers.members.items()
+        if name and 2 * len(question.words.intersection(name)) >= len(name)
+    }
+    most = max(shared.values(), default=0)  # "Ana Silva" names her, and not Ana Costa
+    named[[number for number, count in shared.items() if count == most]] = 1
+    return named.take(index.links["speaker"])
 
 
-def _date(at: NDArray[np.int64], search: Search) -> Points:
-    near = np.zeros(len(at))
-    for start, end in search.periods:
-        near = np.maximum(near, (at >= start) & (at < end + 5 * DAY))
-    return weights.DATE * near
+def _closeness(at: NDArray[np.int64], question: Question) -> Points:
+    """1 within a period that the question names, fading outside it."""
+    distance = np.full(len(at), np.inf)
+    for start, end in question.periods:
+        outside = np.maximum((at - end) / weights.DAYS_AFTER, (start - at) / weights.DAYS_BEFORE)
+        np.minimum(distance, outside, out=distance)
+    return np.where(distance <= 0, 1, 0.8 * np.exp(-distance.clip(0, 50 * DAY) / DAY))

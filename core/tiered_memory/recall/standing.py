@@ -4,17 +4,30 @@ from tiered_memory.entry import Entry
 from tiered_memory.recall import weights
 from tiered_memory.records import Tier
 
-STANDING = ("source", "importance", "use")
+_QUESTION_MARKS = ("?", "？", "؟")
 
 
-def standing(entry: Entry) -> tuple[float, float, float]:
-    source = weights.NOT_ASSISTANT * (entry.speaker != "assistant") + weights.FACT * (
-        entry.tier is not Tier.EPISODIC
-    )
-    use = weights.USE * _saturated(entry.access_count) + weights.REINFORCEMENT * _saturated(
+def is_turn(entry: Entry) -> bool:
+    return entry.tier is Tier.EPISODIC and entry.speaker is not None
+
+
+def asks(entry: Entry) -> bool:
+    """Whether there is a question near its end, which the next turn will answer."""
+    return any(map(entry.text[-120:].__contains__, _QUESTION_MARKS))
+
+
+def kind(entry: Entry, place: int) -> float:
+    """How likely its kind is to hold a fact. `place` counts from 1 within its conversation."""
+    if not is_turn(entry):
+        return weights.FACT
+    statement = not entry.text.rstrip().endswith(_QUESTION_MARKS)
+    return weights.OPENING * 3 / (2 + place) + weights.STATEMENT * statement
+
+
+def use(entry: Entry) -> float:
+    return weights.USE * _saturated(entry.access_count) + weights.REINFORCEMENT * _saturated(
         entry.reinforcements
     )
-    return source, weights.IMPORTANCE * entry.importance, use
 
 
 def _saturated(count: int) -> float:

@@ -8,16 +8,7 @@ from itertools import pairwise
 import regex
 import Stemmer
 
-_STOP_WORDS = """
-a about above after again all also am an and any are aren as at be because been before being below between
-both but by can cannot could couldn d did didn do does doesn doing don down during each few for from further
-had hadn has hasn have haven having he her here hers herself him himself his how i if in into is isn it its
-itself just ll m me more most my myself no nor not now of off on once only or other our ours ourselves out
-over own re s same she should shouldn so some such t than that the their theirs them themselves then there
-these they this those through to too under until up ve very was wasn we were weren what when where which
-while who whom whose why will with would wouldn you your yours yourself yourselves
-"""
-STOP_WORDS = frozenset(_STOP_WORDS.split())
+from tiered_memory.recall.english import STOP_WORDS
 
 # Scripts written without spaces, and Korean, whose particles join their words.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
@@ -29,6 +20,7 @@ _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}\p{Arabic}\p{Hebrew}])\p{Mn}+"
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
 _CODE = re.compile(r"(?<![a-z0-9])[a-z0-9]++(?:[-_./:,][a-z0-9]++)+")
 _DIGIT = re.compile(r"[0-9]")
+_NAME = regex.compile(r"(?<=[\w,][ \"'“‘(]{1,2})\p{Lu}\w+|\b(?=\w{0,32}\d)[\dA-Za-z]{4,}")
 _LANGUAGES = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi"}
 
 
@@ -66,9 +58,18 @@ def stems(found: list[str]) -> set[str]:
     }
 
 
-def terms(text: str) -> set[str]:
-    """What a text is found by. A code such as INV-2024-07 counts whole as well as in its parts."""
-    found = stems(words(text))
-    if _DIGIT.search(text):
-        found.update("".join(words(code)) for code in _CODE.findall(text.lower()) if _DIGIT.search(code))
-    return found
+def terms(text: str, found: list[str]) -> set[str]:
+    """What a text with these words is found by."""
+    return stems(found) | codes(text)
+
+
+def codes(text: str) -> set[str]:
+    """A code such as INV-2024-07 counts whole, as well as in its parts."""
+    if not _DIGIT.search(text):
+        return set()
+    return {"".join(words(code)) for code in _CODE.findall(text.lower()) if _DIGIT.search(code)}
+
+
+def names(text: str) -> set[str]:
+    """The terms that look like a name or a code: capitalised within a sentence, or long and with a digit."""
+    return stems(words(" ".join(_NAME.findall(text)))) | codes(text)

@@ -1,0 +1,42 @@
+"""The little that recall knows of English. Other languages get meaning, words and structure without it."""
+
+import re
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+STOP_WORDS = _set(
+    """a about above after again all also am an and any are aren as at be because been before being below
+    between both but by can cannot could couldn d did didn do does doesn doing don down during each few for
+    from further had hadn has hasn have haven having he her here hers herself him himself his how i if in into
+    is isn it its itself just ll m me more most my myself no nor not now of off on once only or other our ours
+    ourselves out over own re s same she should shouldn so some such t than that the their theirs them
+    themselves then there these they this those through to too under until up ve very was wasn we were weren
+    what when where which while who whom whose why will with would wouldn you your yours yourself"""
+)
+
+# Two memories that differ in one of these say different things. Negations in a few other languages too.
+CONTRASTS = _set(
+    """no not t never nor none cannot without stopped quit former formerly off before after above below under
+    down more less only he she two three four five six seven eight nine ten eleven twelve twice first second
+    third nao nunca nem ni pas jamais non nicht kein keine nie niet не нет 不 没 未 ない せん 안 않"""
+)
+# And two that differ only in these say the same.
+FILLER = _set("user really quite lot much currently always still big person")
+LIKING = _set("like likes love loves enjoy enjoys adore adores prefer prefers preference fan fond")
+
+SMALL_TALK = re.compile(
+    r"(?:(?:ok(?:ay)?|thanks?(?: you)?(?: so much| very much| a lot)?|thx|cheers|please|sorry|yes|yeah|yep|no|nope"
+    r"|sure|hi|hello|hey|(?:good)?bye|good (?:morning|evening|night)|never ?mind|go (?:on|ahead)|continue|got it"
+    r"|i see|sounds good|great|cool|nice|perfect|alright|wow|hmm+|lol|haha) )+"
+)
+FOLLOW_UP = re.compile(
+    r"^(?:and|but|also|what about|how about|what else|why not) |^why $"
+    r"|\b(?:he|him|his|she|her|hers|they|them|their|it|its|those|these|else)\b|\b(?:that|there|this|one|more) $"
+)
+ASKS_ASSISTANT = re.compile(
+    r"\byou (?:\w+ed|said|told|gave|wrote|made)\b|\b(?:did|have) you\b|\b(?:your|our|we|assistant)\b"
+)
+PAST = _set("did was were had happened said told")
