@@ -1,0 +1,59 @@
+"""Long-term memory for LLM applications: the most useful facts per token, for the right user only."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tiered_memory.conversation import Conversation
+    from tiered_memory.errors import (
+        EmbedderMismatchError,
+        InvalidInputError,
+        MemoryNotFoundError,
+        MemoryRefusedError,
+        ModelError,
+        StorageError,
+        StoreLockedError,
+        TieredMemoryError,
+    )
+    from tiered_memory.events import Consolidation, Event, Move
+    from tiered_memory.memory import TieredMemory
+    from tiered_memory.notes import Note
+    from tiered_memory.records import ALL_SCOPES, Context, Hit, Record, Tier
+    from tiered_memory.settings import Retention, Settings
+else:
+
+    def __getattr__(name: str) -> object:
+        # On demand, so that the command line's help does not wait for Chroma to load.
+        if name in __all__:
+            for room in ("errors", "records", "events", "notes", "settings", "memory"):
+                if hasattr(module := import_module(f"{__name__}.{room}"), name):
+                    return getattr(module, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+__all__ = [
+    "ALL_SCOPES",
+    "Consolidation",
+    "Context",
+    "Conversation",
+    "EmbedderMismatchError",
+    "Event",
+    "Hit",
+    "InvalidInputError",
+    "MemoryNotFoundError",
+    "MemoryRefusedError",
+    "ModelError",
+    "Move",
+    "Note",
+    "Record",
+    "Retention",
+    "Settings",
+    "StorageError",
+    "StoreLockedError",
+    "Tier",
+    "TieredMemory",
+    "TieredMemoryError",
+]

@@ -3,12 +3,13 @@
 import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any, Final, TypeAlias
+from hashlib import blake2b
+from typing import Any, Final, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tiered_memory.records import Tier
+from tiered_memory.records import Record, Tier
 
 Vectors: TypeAlias = NDArray[np.float32]
 Span: TypeAlias = tuple[int, int]
@@ -51,6 +52,7 @@ class Entry:
     expires_at: int | None = None  # the sooner of `ttl_ends_at` and the end of its stay in short-term
     ttl_ends_at: int | None = None
     archived: bool = False  # a turn whose conversation has ended: recalled, but no longer history
+    incidental: bool = False  # scratch whose tier and importance nobody chose
     # One unit vector a passage. None once the scope's index holds them.
     vectors: Vectors | None = field(default=None, compare=False, repr=False)
 
@@ -61,6 +63,9 @@ class Entry:
     @property
     def order(self) -> tuple[int, int]:
         return self.valid_from, self.seq
+
+    def record(self, scope: str | None) -> Record:
+        return Record(**self.record_fields(scope))
 
     def record_fields(self, scope: str | None) -> dict[str, Any]:
         """The arguments of a `Record` or a `Hit`."""
@@ -82,3 +87,23 @@ class Entry:
             "pinned": self.pinned,
             **(json.loads(self.episode) if self.episode else {}),
         }
+
+
+Versions: TypeAlias = tuple[Entry, ...]
+"""One memory: its versions by `order`. Empty when there is no such memory."""
+
+
+class Address(NamedTuple):
+    """Whose memories. None is a namespace and a scope like any other."""
+
+    namespace: str | None
+    scope: str | None
+
+    @property
+    def key(self) -> str:
+        return digest(self.namespace, self.scope)
+
+
+def digest(*parts: str | int | None) -> str:
+    """128 bits, the same in every process and release: ids and keys are stored."""
+    return blake2b(json.dumps(parts).encode(), digest_size=16).hexdigest()

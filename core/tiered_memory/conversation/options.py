@@ -1,0 +1,79 @@
+"""What a conversation can be told, and so what every adapter takes."""
+
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Literal, TypedDict
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+
+from tiered_memory import arguments
+from tiered_memory.arguments import Cosine, Count, NameLike, TierLike, Tiers
+from tiered_memory.errors import InvalidInputError
+from tiered_memory.models.llm import as_llm
+from tiered_memory.records import Tier
+
+
+class ConversationOptions(TypedDict, total=False):
+    budget: int
+    """Tokens for the recalled block. 500."""
+    history_budget: int
+    """Tokens for the recent turns. 3,000."""
+    k: int | None
+    """The most memories in the block, besides pinned ones. By default the budget decides."""
+    threshold: float | None
+    """A floor on similarity, in place of the default gate."""
+    tier: TierLike | Iterable[TierLike] | None
+    """Recall only from these."""
+    remember: bool
+    """False stores nothing, and keeps the recent turns in RAM."""
+    remember_tier: TierLike
+    """Where turns go. Episodic."""
+    importance: Callable[[str, str], float] | None
+    """From a tool's name and result to the observation's importance."""
+    llm: Any
+    """A LangChain or LlamaIndex model, or a function from prompt to text, to learn facts from each turn."""
+    on_error: Literal["raise", "continue"]
+    """With "continue", a memory failure is logged and the chat goes on without memory."""
+
+
+class Choices(BaseModel):
+    """The options, checked and with their defaults."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    budget: Count = 500
+    history_budget: Count = 3_000
+    k: Count | None = None
+    threshold: Cosine | None = None
+    tier: Tiers | None = None
+    remember: bool = True
+    remember_tier: Tier = Tier.EPISODIC
+    importance: Callable[[str, str], float] | None = None
+    llm: Annotated[Any, AfterValidator(as_llm)] = None
+    on_error: Literal["raise", "continue"] = "raise"
+
+    @classmethod
+    def of(cls, options: ConversationOptions) -> "Choices":
+        try:
+            return cls.model_validate(options)
+        except ValidationError as error:
+            raise arguments.explain(error) from None
+
+
+def adapter_scope(
+    fixed: NameLike | None, per_call: NameLike | None = None, session: NameLike | None = None
+) -> str:
+    """Whose memory an adapter uses. It never guesses, and never falls back to the unscoped memories."""
+    own, called = arguments.name.optional("scope", fixed), arguments.name.optional("scope", per_call)
+    if own and called and own != called:
+        raise InvalidInputError(
+            f"This call's scope is {called!r}, but the adapter was made for {own!r}. "
+            "To serve several users with one adapter, leave scope= out when you make it."
+        )
+    if scope := own or called:
+        return scope
+    if session is not None:
+        return f"session:{arguments.name('session', session)}"
+    raise InvalidInputError(
+        'Whose memory is this? Pass scope="user:alice" to the adapter, or a session. '
+        'In LangChain you can instead call with config={"configurable": {"scope": "user:alice"}}.'
+    )

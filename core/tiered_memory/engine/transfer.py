@@ -1,0 +1,196 @@
+"""Export and import. A line is one memory: its current version, with the earlier ones under `history`."""
+
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import IO, Annotated, Any, Final, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from tqdm import tqdm
+
+from tiered_memory import arguments
+from tiered_memory.arguments import Count, Fraction, JsonObject, Moment, Name, Text
+from tiered_memory.engine import browsing, writing
+from tiered_memory.engine.draft import Draft
+from tiered_memory.engine.workspace import Workspace
+from tiered_memory.entry import Entry, Versions, to_datetime, to_micros
+from tiered_memory.errors import InvalidInputError
+from tiered_memory.notes import BeforeWrite, Episode, Note, screen, screen_episode
+from tiered_memory.records import AllScopes, Tier
+from tiered_memory.tiers.revisions import merged
+
+File: TypeAlias = str | os.PathLike[str] | IO[str]
+
+MAX_LINE: Final = 100_000_000
+_BATCH: Final = 1_000
+_TIMES: Final = ("at", "created_at", "valid_from", "accessed_at", "expires_at", "ttl_ends_at")
+# JSON allows these in a string, but many tools end a line at them.
+_LINE_BREAKS: Final = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+class _Version(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    text: Text
+    tier: Tier
+    importance: Fraction
+    metadata: JsonObject
+    episode: Episode | None
+    speaker: Name | None
+    session: Name | None
+    pinned: bool
+    archived: bool
+    access_count: Count
+    reinforcements: Count
+    at: Moment
+    created_at: Moment
+    valid_from: Moment
+    accessed_at: Moment | None
+    expires_at: Moment | None
+    ttl_ends_at: Moment | None
+    seq: Annotated[int, Field(ge=0, lt=2**62)]
+
+
+class _Header(BaseModel):
+    format: Literal[1]
+    scope: Name | None
+    id: Name
+
+
+class _Line(_Version, _Header):
+    history: list[_Version]
+
+
+def export(workspace: Workspace, file: File, scope: str | AllScopes | None) -> int:
+    browsing.require_explicit_scope(workspace, scope, "export_jsonl")
+    count = 0
+    with _writable(file) as output:
+        for address in browsing.addresses(workspace, scope):
+            with workspace.view(address) as view:
+                memories = sorted(view.memories(), key=lambda versions: versions[-1].seq)
+            for *history, current in memories:
+                line = {"format": 1, "scope": address.scope, "id": current.id, **_fields(current)}
+                text = json.dumps(line | {"history": list(map(_fields, history))}, ensure_ascii=False)
+                # A lone surrogate, which metadata may hold, becomes its JSON escape.
+                output.write(text.translate(_LINE_BREAKS).encode(errors="backslashreplace").decode() + "\n")
+            count += len(memories)
+    return count
+
+
+def import_(workspace: Workspace, file: File, *, progress: bool) -> int:
+    """The file is read twice, so that a bad line is found before anything is stored."""
+    hook, count = workspace.options.before_write, 0
+    with _rereadable(file) as source:
+        start = source.tell()
+        total = sum(1 for _ in _memories(source, hook))
+        source.seek(start)
+        memories = iter(tqdm(_memories(source, hook), desc="Importing", total=total, disable=not progress))
+        while batch := list(islice(memories, _BATCH)):
+            count += _store(workspace, batch)
+    return count
+
+
+def _store(workspace: Workspace, batch: list[tuple[str | None, Versions]]) -> int:
+    def edit(memories: list[Versions], draft: Draft) -> list[str]:
+        changed = []
+        for imported in memories:
+            before = draft.get(id := imported[-1].id)
+            if (after := merged(before, imported, draft.now, draft.settings)) != before:
+                draft.put(id, after)
+                changed.append(id)
+        return changed
+
+    by_scope, count = defaultdict(list), 0
+    for scope, versions in batch:
+        by_scope[scope].append(versions)
+    for scope, memories in by_scope.items():
+        started, address = time.perf_counter(), workspace.address(scope)
+        with workspace.view(address) as view:
+            new = [version for versions in memories if not view.get(versions[-1].id) for version in versions]
+        vectorizer = writing.prepared(workspace, [(version.text, version.speaker) for version in new])
+        ids = workspace.change(address, partial(edit, memories), vectorizer)
+        workspace.report("remember", address, ids, started, if_any=True)
+        count += len(ids)
+    writing.bound_scratch(workspace)
+    return count
+
+
+def _fields(entry: Entry) -> dict[str, Any]:
+    fields = {name: getattr(entry, name) for name in _Version.model_fields}
+    fields |= {name: to_datetime(fields[name]).isoformat() for name in _TIMES if fields[name] is not None}
+    return fields | {"metadata": json.loads(entry.metadata), "episode": json.loads(entry.episode or "null")}
+
+
+def _memories(source: IO[str], hook: BeforeWrite | None) -> Iterator[tuple[str | None, Versions]]:
+    for number, text in enumerate(iter(lambda: source.readline(MAX_LINE), ""), 1):
+        label = f"line {number}:"
+        if len(text) == MAX_LINE:
+            raise InvalidInputError(f"{label} is longer than the limit of {MAX_LINE:,} characters")
+        if not text.strip():
+            continue
+        try:
+            line = _Line.model_validate(json.loads(text))
+        except ValidationError as error:
+            raise arguments.explain(error, f"{label} not a memory from export_jsonl:") from None
+        except (ValueError, RecursionError) as error:
+            raise InvalidInputError(f"{label} is not JSON: {error}") from None
+        yield line.scope, tuple(_entry(line, version, hook, label) for version in (*line.history, line))
+
+
+def _entry(line: _Line, version: _Version, hook: BeforeWrite | None, label: str) -> Entry:
+    fields = {name: getattr(version, name) for name in _Version.model_fields}
+    if hook is not None:
+        shared = {name: value for name, value in fields.items() if name in Note.model_fields}
+        note = Note(**shared, scope=line.scope, id=line.id)
+        fields |= {
+            name: value for name, value in screen(note, hook, label) if name in shared and value is not None
+        }
+        fields["episode"] = version.episode and screen_episode(version.episode, note, hook)
+    fields |= {name: to_micros(fields[name]) for name in _TIMES if fields[name] is not None}
+    fields["metadata"] = json.dumps(fields["metadata"], separators=(",", ":"))
+    fields["episode"] = fields["episode"] and fields["episode"].model_dump_json()
+    return Entry(id=line.id, spans=(), **fields)
+
+
+@contextmanager
+def _writable(file: File) -> Iterator[IO[str]]:
+    """A path gets the whole export or keeps what it had."""
+    if not isinstance(file, str | os.PathLike):
+        yield file
+        return
+    path = Path(file).expanduser().resolve()
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            with open(unfinished := Path(folder, "export"), "w", encoding="utf-8", newline="\n") as output:
+                yield output
+            if path.exists() and not path.is_file():
+                raise InvalidInputError(f"file must be a regular file or an open one, and {file} is not.")
+            unfinished.replace(path)
+    except OSError as error:
+        raise InvalidInputError(f"Cannot write {file}: {error.strerror}") from error
+
+
+@contextmanager
+def _rereadable(file: File) -> Iterator[IO[str]]:
+    try:
+        with ExitStack() as stack:
+            if isinstance(file, str | os.PathLike):
+                file = stack.enter_context(Path(file).expanduser().open(encoding="utf-8-sig"))
+            if not file.seekable():
+                copy = stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8"))
+                shutil.copyfileobj(file, copy)
+                copy.seek(0)
+                file = copy
+            yield file
+    except UnicodeDecodeError as error:
+        raise InvalidInputError("The file is not UTF-8 text. Save it as UTF-8 and try again.") from error
+    except OSError as error:
+        raise InvalidInputError(f"Cannot read {error.filename or 'the file'}: {error.strerror}") from error

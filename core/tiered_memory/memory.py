@@ -1,0 +1,432 @@
+"""The front door: checks arguments, and calls the rooms below."""
+
+import asyncio
+import math
+import os
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any, Final, Self, TypeAlias, Unpack, overload
+
+from tiered_memory import arguments, notes
+from tiered_memory.arguments import NameLike, TierLike, TimeLike
+from tiered_memory.conversation import Conversation, ConversationOptions
+from tiered_memory.conversation.options import Choices
+from tiered_memory.engine import browsing, erasing, rebuilding, recalling, transfer, upkeep, writing
+from tiered_memory.engine.engine import engines
+from tiered_memory.engine.workspace import Options, Workspace
+from tiered_memory.entry import Address, to_micros
+from tiered_memory.errors import StorageError
+from tiered_memory.events import Consolidation, Event
+from tiered_memory.filters import Filter
+from tiered_memory.models.embedder import EmbedderLike, as_embedder
+from tiered_memory.models.reranker import RerankerLike, as_reranker
+from tiered_memory.models.tokens import TokenCounter, as_token_counter
+from tiered_memory.records import ALL_SCOPES, AllScopes, Context, Hit, Record, Tier
+from tiered_memory.settings import Settings
+from tiered_memory.store.location import Location, LocationLike
+from tiered_memory.store.remote import Access
+from tiered_memory.threads import in_thread
+from tiered_memory.tiers.scheduler import Chore, scheduler
+
+Tiers: TypeAlias = TierLike | Iterable[TierLike]
+Item: TypeAlias = str | Mapping[str, Any]
+
+_UNCHANGED: Final[Any] = ...
+
+
+class TieredMemory:
+    """Tiers of memories in Chroma, apart for each scope. Safe to share between threads.
+
+    `location` is a folder, an http(s) URL or a Chroma client. Without one, everything is kept in RAM.
+    `embedder` is a model's name or folder, a function from texts to vectors, or a LangChain or LlamaIndex
+    embedding. `headers`, `tenant`, `database` and `verify` go with a URL. With `create=False`, a location
+    that holds no store is an error.
+    """
+
+    def __init__(
+        self,
+        location: LocationLike = None,
+        *,
+        namespace: NameLike | None = None,
+        default_tier: TierLike = Tier.WORKING,
+        embedder: "EmbedderLike | None" = None,
+        reranker: "RerankerLike | None" = None,
+        token_counter: str | TokenCounter | None = None,
+        clock: Callable[[], datetime] | None = None,
+        settings: Settings | None = None,
+        on_event: Callable[[Event], object] | None = None,
+        before_write: notes.BeforeWrite | None = None,
+        create: bool = True,
+        headers: Mapping[str, str] | None = None,
+        tenant: str | None = None,
+        database: str | None = None,
+        verify: bool | str | os.PathLike[str] = True,
+    ) -> None:
+        settings = Settings() if settings is None else _settings("settings", settings)
+        access = Access.of(headers, tenant, database, verify)
+        self._options = Options(
+            location=Location.of(location, access, settings.timeout.total_seconds()),
+            create=create,
+            namespace=arguments.name.optional("namespace", namespace),
+            default_tier=arguments.tier("default_tier", default_tier),
+            settings=settings,
+            embedder=as_embedder(embedder),
+            reranker=as_reranker(reranker),
+            count_tokens=as_token_counter(token_counter),
+            clock=arguments.function("clock", clock) or partial(datetime.now, UTC),
+            on_event=arguments.function("on_event", on_event),
+            before_write=arguments.function("before_write", before_write),
+        )
+        self._open()
+
+    @overload
+    def remember(self, what: Item, **fields: Unpack[notes.Fields]) -> Record: ...  # type: ignore[overload-overlap]
+    @overload
+    def remember(self, what: Iterable[Item], **fields: Unpack[notes.Fields]) -> list[Record]: ...
+    def remember(
+        self,
+        what: Item | Iterable[Item],
+        *,
+        scope: NameLike | None = None,
+        tier: TierLike | None = None,
+        id: NameLike | None = None,
+        importance: float | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        speaker: NameLike | None = None,
+        session: NameLike | None = None,
+        at: TimeLike | None = None,
+        ttl: timedelta | None = None,
+        pinned: bool | None = None,
+        progress: bool = False,
+    ) -> Record | list[Record]:
+        """Store a text, a dict of these fields plus `text`, or a list of either, for which they are defaults.
+
+        The default tier is working memory, which is scratch: pass `tier="semantic"` to keep a fact. A text
+        said again is reinforced. A new text under an existing `id` replaces the old, which `history` keeps.
+        """
+        workspace = self._workspace()
+        fields = dict(
+            scope=scope, tier=tier, id=id, importance=importance, metadata=metadata, speaker=speaker
+        )
+        defaults = fields | dict(session=session, at=at, ttl=ttl, pinned=pinned)
+        checked = notes.as_notes(what, defaults, self._options.before_write)
+        records = writing.remember(workspace, checked, progress=progress)
+        return records[0] if notes.is_single(what) else records
+
+    def recall(
+        self,
+        query: str,
+        *,
+        scope: NameLike | None = None,
+        tier: Tiers | None = None,
+        k: int | None = None,
+        threshold: float | None = None,
+        where: Mapping[str, Any] | None = None,
+        since: TimeLike | None = None,
+        until: TimeLike | None = None,
+        as_of: TimeLike | None = None,
+        session: NameLike | None = None,
+    ) -> list[Hit]:
+        """The `k` most relevant memories (5 by default), best first. Filters apply before the cut."""
+        question = self._question(query, scope, _filter(tier, session, where, since, until), threshold, as_of)
+        return recalling.recall(self._workspace(), question, self._k(k))
+
+    def context(
+        self,
+        query: str,
+        *,
+        scope: NameLike | None = None,
+        budget: int = 500,
+        tier: Tiers | None = None,
+        k: int | None = None,
+        threshold: float | None = None,
+        where: Mapping[str, Any] | None = None,
+        since: TimeLike | None = None,
+        until: TimeLike | None = None,
+        as_of: TimeLike | None = None,
+        session: NameLike | None = None,
+    ) -> Context:
+        """A block for a prompt, of at most `budget` tokens: the pinned memories, then the most relevant."""
+        question = self._question(query, scope, _filter(tier, session, where, since, until), threshold, as_of)
+        budget, k = arguments.count("budget", budget), arguments.count.optional("k", k)
+        return recalling.context(self._workspace(), question, budget, k)
+
+    def conversation(
+        self,
+        *,
+        scope: NameLike | None = None,
+        session: NameLike | None = None,
+        **options: Unpack[ConversationOptions],
+    ) -> Conversation:
+        """The turn logic for one chat. Without a `session`, it starts a new one."""
+        names = arguments.name.optional("scope", scope), arguments.name.optional("session", session)
+        return Conversation(self._workspace, *names, Choices.of(options))
+
+    def remember_episode(
+        self,
+        event: str,
+        *,
+        context: str | None = None,
+        outcome: str | None = None,
+        participants: Iterable[str] | None = None,
+        at: TimeLike | None = None,
+        importance: float | None = None,
+        scope: NameLike | None = None,
+        session: NameLike | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Record:
+        """Store an event in the episodic tier. Its fields come back on the record."""
+        hook = self._options.before_write
+        episode = notes.as_episode(event=event, context=context, outcome=outcome, participants=participants)
+        fields = dict(at=at, importance=importance, scope=scope, session=session, metadata=metadata)
+        note = notes.as_note({"text": episode.text, "tier": Tier.EPISODIC, **fields})
+        episode = notes.screen_episode(episode, note, hook)
+        note = notes.screen(note, hook).model_copy(update={"text": episode.text})
+        return writing.remember(self._workspace(), [note], episode=episode)[0]
+
+    def recall_episodes(
+        self,
+        query: str,
+        *,
+        scope: NameLike | None = None,
+        k: int | None = None,
+        threshold: float | None = None,
+        participant: str | None = None,
+        where: Mapping[str, Any] | None = None,
+        since: TimeLike | None = None,
+        until: TimeLike | None = None,
+        session: NameLike | None = None,
+    ) -> list[Hit]:
+        """`recall` on the episodic tier, which holds events and chat turns."""
+        filter = _filter(Tier.EPISODIC, session, where, since, until, participant)
+        return recalling.recall(
+            self._workspace(), self._question(query, scope, filter, threshold), self._k(k)
+        )
+
+    def get(self, id: NameLike, *, scope: NameLike | None = None, embedding: bool = False) -> Record | None:
+        """One memory, or None. Looking does not count as a use."""
+        return browsing.get(
+            self._workspace(), self._address(scope), arguments.name("id", id), embedding=embedding
+        )
+
+    def records(
+        self,
+        *,
+        scope: NameLike | AllScopes | None = None,
+        tier: Tiers | None = None,
+        where: Mapping[str, Any] | None = None,
+        since: TimeLike | None = None,
+        until: TimeLike | None = None,
+        session: NameLike | None = None,
+        embedding: bool = False,
+    ) -> Iterator[Record]:
+        """Every memory that matches, oldest first."""
+        filter = _filter(tier, session, where, since, until)
+        return browsing.records(self._workspace, _scopes(scope), filter, embedding=embedding)
+
+    def history(self, id: NameLike, *, scope: NameLike | None = None) -> list[Record]:
+        """Every version of a memory, oldest first. Empty if there is none."""
+        return browsing.history(self._workspace(), self._address(scope), arguments.name("id", id))
+
+    def scopes(self) -> list[str]:
+        """The scopes of this namespace that hold a memory, sorted."""
+        return [scope for scope in self.stats() if scope is not None]
+
+    def stats(self, *, scope: NameLike | AllScopes | None = ALL_SCOPES) -> dict[str | None, dict[str, int]]:
+        """The number of memories by scope, then by tier. The unscoped are under None."""
+        return browsing.stats(self._workspace(), _scopes(scope))
+
+    def update(
+        self,
+        id: NameLike,
+        *,
+        scope: NameLike | None = None,
+        text: str | None = None,
+        tier: TierLike | None = None,
+        importance: float | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        at: TimeLike | None = None,
+        pinned: bool | None = None,
+        speaker: NameLike | None = _UNCHANGED,
+        session: NameLike | None = _UNCHANGED,
+        ttl: timedelta | None = _UNCHANGED,
+    ) -> Record:
+        """Change the fields given, and keep the others. None removes a `speaker`, `session` or `ttl`."""
+        fields = dict(text=text, tier=tier, importance=importance, metadata=metadata, at=at, pinned=pinned)
+        removable = dict(speaker=speaker, session=session, ttl=ttl)
+        given: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
+        given |= {name: value for name, value in removable.items() if value is not _UNCHANGED}
+        return writing.update(self._workspace(), self._address(scope), arguments.name("id", id), given)
+
+    def promote(self, id: NameLike, *, scope: NameLike | None = None) -> Record:
+        """Move a memory from working to short-term, or from there to semantic. A lasting one stays put."""
+        return writing.promote(self._workspace(), self._address(scope), arguments.name("id", id))
+
+    def consolidate(self, *, scope: NameLike | AllScopes | None = None) -> Consolidation:
+        """Apply the tier rules now: to one scope, or to every scope of this namespace."""
+        return upkeep.consolidate(self._workspace(), _scopes(scope) or ALL_SCOPES)
+
+    def forget(self, id: NameLike | Iterable[NameLike], *, scope: NameLike | None = None) -> int:
+        """Delete one memory or several, with their history. Returns how many there were."""
+        return erasing.forget(self._workspace(), self._address(scope), arguments.names("id", id))
+
+    def clear(
+        self,
+        tier: Tiers | None = None,
+        *,
+        scope: NameLike | AllScopes | None = None,
+        session: NameLike | None = None,
+        where: Mapping[str, Any] | None = None,
+        since: TimeLike | None = None,
+        until: TimeLike | None = None,
+    ) -> int:
+        """Delete every memory that matches, with its history. Returns how many there were."""
+        return erasing.clear(self._workspace(), _scopes(scope), _filter(tier, session, where, since, until))
+
+    def compact(self, *, progress: bool = False) -> None:
+        """Rewrite a folder, so that no byte of what was deleted is left in its files."""
+        rebuilding.compact(self._workspace(), progress=progress)
+
+    def reembed(self, embedder: "EmbedderLike | None", *, progress: bool = False) -> int:
+        """Move the whole store to another embedder, and count the versions. If interrupted, call it again."""
+        return rebuilding.reembed(self._workspace(), as_embedder(embedder), progress=progress)
+
+    def export_jsonl(self, file: transfer.File, *, scope: NameLike | AllScopes | None = None) -> int:
+        """Write memories, with their history, to a path or an open text file. Returns how many."""
+        return transfer.export(self._workspace(), file, _scopes(scope))
+
+    def import_jsonl(self, file: transfer.File, *, progress: bool = False) -> int:
+        """Read an export into this namespace. Returns how many memories were new or gained a version."""
+        return transfer.import_(self._workspace(), file, progress=progress)
+
+    def count_tokens(self, text: str) -> int:
+        """Count as the budgets do."""
+        return self._options.count_tokens(text)
+
+    def close(self) -> None:
+        """Finish learning, consolidate and release the store. Safe to call twice."""
+        scheduler.cancel(self._chore)
+        if self._held.process == os.getpid():
+            upkeep.close(self._held)
+
+    @overload
+    async def aremember(self, what: Item, **fields: Unpack[notes.Fields]) -> Record: ...  # type: ignore[overload-overlap]
+    @overload
+    async def aremember(self, what: Iterable[Item], **fields: Unpack[notes.Fields]) -> list[Record]: ...
+    async def aremember(self, what: Any, **fields: Unpack[notes.Fields]) -> Record | list[Record]:
+        return await asyncio.to_thread(self.remember, what, **fields)
+
+    async def arecords(self, **filters: Any) -> list[Record]:
+        """`records`, as a list."""
+        return await asyncio.to_thread(lambda: list(self.records(**filters)))
+
+    arecall = in_thread(recall)
+    acontext = in_thread(context)
+    aremember_episode = in_thread(remember_episode)
+    arecall_episodes = in_thread(recall_episodes)
+    aget = in_thread(get)
+    ahistory = in_thread(history)
+    ascopes = in_thread(scopes)
+    astats = in_thread(stats)
+    aupdate = in_thread(update)
+    apromote = in_thread(promote)
+    aconsolidate = in_thread(consolidate)
+    aforget = in_thread(forget)
+    aclear = in_thread(clear)
+    acompact = in_thread(compact)
+    areembed = in_thread(reembed)
+    aexport_jsonl = in_thread(export_jsonl)
+    aimport_jsonl = in_thread(import_jsonl)
+    aclose = in_thread(close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Frameworks copy what they are given, and a copy must still lead to the same memories."""
+        return self
+
+    def __repr__(self) -> str:
+        namespace = "" if self._options.namespace is None else f", namespace={self._options.namespace!r}"
+        return f"<TieredMemory in {self._held.engine.store.connection.name}{namespace}>"
+
+    def _open(self) -> None:
+        workspace = Workspace(self._options)
+        interval = self._options.settings.consolidation_interval
+        seconds = interval.total_seconds() if interval else math.inf
+        self._chore = Chore(
+            partial(upkeep.consolidate_if_open, workspace), partial(upkeep.close, workspace), seconds
+        )
+        scheduler.add(self._chore)
+        weakref.finalize(self, scheduler.retire, self._chore).atexit = False  # a notebook cell, run again
+        self._held = workspace
+
+    def _workspace(self) -> Workspace:
+        if self._held.closed:
+            raise StorageError("This TieredMemory is closed. Make a new one.")
+        if self._held.process != os.getpid():
+            if not self._options.location.can_be_reopened:
+                raise StorageError(
+                    "A store in RAM or on your own client cannot be used after fork. Use a server."
+                )
+            with engines.lock:
+                if self._held.process != os.getpid():
+                    self._open()
+        return self._held
+
+    def _address(self, scope: NameLike | None) -> Address:
+        return Address(self._options.namespace, arguments.name.optional("scope", scope))
+
+    def _k(self, k: int | None) -> int:
+        return self._options.settings.k if k is None else arguments.count("k", k)
+
+    def _question(
+        self,
+        query: str,
+        scope: NameLike | None,
+        filter: Filter,
+        threshold: float | None,
+        as_of: TimeLike | None = None,
+    ) -> recalling.Question:
+        text, floor = arguments.any_text("query", query), arguments.cosine.optional("threshold", threshold)
+        return recalling.Question(self._address(scope), text, filter, floor, _micros("as_of", as_of))
+
+
+_settings = arguments.Check[Settings](Settings)
+
+
+def _scopes(scope: NameLike | AllScopes | None) -> str | AllScopes | None:
+    return scope if scope is ALL_SCOPES else arguments.name.optional("scope", scope)
+
+
+def _micros(argument: str, moment: TimeLike | None) -> int | None:
+    return None if moment is None else to_micros(arguments.moment(argument, moment))
+
+
+def _filter(
+    tier: Tiers | None,
+    session: NameLike | None,
+    where: Mapping[str, Any] | None,
+    since: TimeLike | None,
+    until: TimeLike | None,
+    participant: str | None = None,
+) -> Filter:
+    return Filter(
+        arguments.tiers.optional("tier", tier),
+        arguments.name.optional("session", session),
+        arguments.json_object.optional("where", where),
+        _micros("since", since),
+        _micros("until", until),
+        arguments.name.optional("participant", participant),
+    )

@@ -1,0 +1,1 @@
+"""Entries in Chroma: connections, rows, locking and repair. Only this package imports chromadb."""

@@ -1,0 +1,148 @@
+"""The way to one Chroma database. Every call goes through `run`, which turns failures into our errors."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
+from typing import Any, Final, TypeVar
+
+from chromadb.api import ClientAPI
+from chromadb.api.models.Collection import Collection
+from chromadb.errors import NotFoundError
+
+from tiered_memory.errors import StorageError, TieredMemoryError
+from tiered_memory.store.client import PrivateClient
+
+T = TypeVar("T")
+
+CLOUD_BATCH: Final = 300  # the most rows that Chroma Cloud takes or gives at once
+# Rows between two flushes of a vector index. Much lower, and a crash is far likelier to damage it.
+SYNC_THRESHOLD: Final = 500
+
+
+class Connection(ABC):
+    shared = True
+    """Whether others may write to the database while we have it open."""
+    batch_size = CLOUD_BATCH
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._client: ClientAPI | None = None
+        self._collections: dict[str, Collection] = {}
+        self._closed = False
+        self._lock = threading.RLock()
+
+    def run(self, action: Callable[[ClientAPI], T], collection: str | None = None) -> T:
+        """`action` must be safe to repeat: it is tried again for as long as `_recover` sees a way."""
+        attempt = 0
+        # An embedded engine may be restarted, which no other call must be caught in.
+        alone: AbstractContextManager[Any] = nullcontext() if self.shared else self._lock
+        with alone:
+            while True:
+                attempt += 1
+                try:
+                    return action(self._connected())
+                except TieredMemoryError:
+                    raise
+                except BaseException as error:
+                    # A panic in Chroma's Rust code is not an Exception.
+                    if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+                        raise
+                    self._collections.clear()
+                    if not self._recover(error, attempt, collection):
+                        raise StorageError(self._describe(error)) from error
+
+    def use(self, name: str, action: Callable[[Collection], T], *, create: bool = False) -> T | None:
+        """Run `action` on a collection. Gives None if there is none, and we may not create it."""
+
+        def on_collection(client: ClientAPI) -> T | None:
+            collection = self._collections.get(name) or _find(client, name, create)
+            if collection is None:
+                return None
+            self._collections[name] = collection
+            return action(collection)
+
+        return self.run(on_collection, name)
+
+    def drop(self, names: list[str]) -> None:
+        for name in names:
+            self._collections.pop(name, None)
+            self.run(partial(_drop, name))
+
+    def collections(self) -> list[str]:
+        names: list[str] = []
+        while page := self.run(partial(_list, len(names))):
+            names += [collection.name for collection in page]
+        return names
+
+    def reserve(self, size: int) -> None:  # noqa: B027
+        """Raise unless there is room to write about this many bytes."""
+
+    def scrub(self) -> None:  # noqa: B027
+        """Remove from the disk what dropped collections left there."""
+
+    def is_current(self) -> bool:
+        """Whether opening the same location again would lead to this database."""
+        return not self._closed
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._disconnect()
+
+    @abstractmethod
+    def _connect(self) -> ClientAPI: ...
+
+    def _recover(self, error: BaseException, attempt: int, collection: str | None) -> bool:
+        """Mend what can be mended, and say whether to try again."""
+        return attempt == 1 and isinstance(error, NotFoundError)  # a collection that we had cached is gone
+
+    def _describe(self, error: BaseException) -> str:
+        return f"Chroma failed on {self.name}: {error}"
+
+    def _connected(self) -> ClientAPI:
+        with self._lock:
+            if self._closed:
+                raise StorageError(f"The store at {self.name} is closed.")
+            if self._client is None:
+                self._client = self._connect()
+            return self._client
+
+    def _disconnect(self) -> None:
+        with self._lock:
+            client, self._client = self._client, None
+            self._collections.clear()
+            if isinstance(client, PrivateClient):
+                client.close()
+
+
+def _find(client: ClientAPI, name: str, create: bool) -> Collection | None:
+    if create:
+        # We search in RAM, so Chroma's graph is never walked, and a thin one is quicker to build.
+        index: Any = {"hnsw": {"sync_threshold": SYNC_THRESHOLD, "ef_construction": 16, "max_neighbors": 8}}
+        return client.get_or_create_collection(name, configuration=index, embedding_function=None)
+    try:
+        return client.get_collection(name, embedding_function=None)
+    except NotFoundError:
+        return None
+
+
+def _list(offset: int, client: ClientAPI) -> Sequence[Collection]:
+    return client.list_collections(limit=100, offset=offset)
+
+
+def _drop(name: str, client: ClientAPI) -> None:
+    with suppress(NotFoundError):
+        client.delete_collection(name)
+
+
+class InRam(Connection):
+    shared = False
+    batch_size = 5_000
+
+    def __init__(self) -> None:
+        super().__init__("RAM")
+
+    def _connect(self) -> ClientAPI:
+        return PrivateClient.embedded(None)

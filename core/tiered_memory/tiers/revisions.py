@@ -1,0 +1,130 @@
+"""What remembering, updating and importing do to a memory's versions. Pure functions."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from tiered_memory.entry import MICROSECOND, Entry, Versions, digest, to_micros
+from tiered_memory.errors import InvalidInputError
+from tiered_memory.notes import Episode, Note
+from tiered_memory.records import Tier
+from tiered_memory.settings import Settings
+from tiered_memory.tiers.rules import height, moved
+
+
+def chosen_tier(note: Note, default: Tier) -> Tier:
+    """Nobody pins a memory in order to lose it."""
+    return note.tier or (Tier.SEMANTIC if note.pinned and height(default) < 2 else default)
+
+
+def identity(note: Note, tier: Tier, now: int) -> str:
+    """A fact said twice is one memory. An event that recurs is several."""
+    if note.id is not None:
+        return note.id
+    if tier is Tier.EPISODIC:
+        return digest(note.text.strip(), to_micros(note.at) if note.at else now, note.speaker, note.session)
+    return digest(note.text.strip())
+
+
+def remembered(
+    versions: Versions, note: Note, episode: Episode | None, fresh: Entry, settings: Settings
+) -> tuple[Versions, int]:
+    """The memory after `note`, and the `seq` of the version that holds it."""
+    now = fresh.created_at
+    if not versions:
+        return moved((fresh,), fresh.tier, now, settings), fresh.seq
+    current = versions[-1]
+    start = fresh.at if note.at else max(now, current.valid_from)
+    held = next((version for version in reversed(versions) if version.valid_from <= start), versions[0])
+    changes = _changes({name: value for name, value in note if value is not None}, now)
+    changes |= {"incidental": current.incidental and fresh.incidental}
+    if episode is not None:
+        changes["episode"] = fresh.episode
+    if held.text.strip() == note.text.strip():
+        changes |= {
+            "text": held.text,
+            "at": max(held.at, fresh.at),
+            "valid_from": min(held.valid_from, start),
+        }
+        written = replace(held, **changes, reinforcements=held.reinforcements + 1)
+    else:
+        written = _successor(current, changes | {"at": fresh.at, "seq": fresh.seq, "valid_from": start})
+    rises, sidesteps = height(fresh.tier) > height(current.tier), height(fresh.tier) == height(current.tier)
+    tier = fresh.tier if rises or (sidesteps and note.tier) else current.tier
+    return moved(_ordered([*versions, written]), tier, now, settings), written.seq
+
+
+def first_version(
+    note: Note, episode: Episode | None, tier: Tier, seq: int, now: int, settings: Settings
+) -> Entry:
+    """The note as a new memory."""
+    at = to_micros(note.at) if note.at else now
+    fields: dict[str, Any] = {
+        "importance": settings.default_importance,
+        "episode": episode and episode.model_dump_json(),
+        "incidental": note.tier is None and note.importance is None and tier is Tier.WORKING,
+        **_changes({name: value for name, value in note if value is not None}, now),
+        "at": at,
+    }
+    return Entry(
+        id=identity(note, tier, now), seq=seq, tier=tier, created_at=now, valid_from=at, spans=(), **fields
+    )
+
+
+def updated(versions: Versions, given: Mapping[str, Any], seq: int, now: int, settings: Settings) -> Versions:
+    """The memory with the `given` fields changed. Only a new text makes a new version."""
+    current = versions[-1]
+    tier = given.get("tier", current.tier)
+    if tier is Tier.WORKING and current.tier is not tier:
+        raise InvalidInputError("tier cannot go back to working, which is not stored. Use forget() instead.")
+    changes: dict[str, Any] = _changes(given, now) | {
+        "incidental": current.incidental and not {"tier", "importance"} & set(given)
+    }
+    if changes.get("text", current.text) != current.text:
+        start = max(changes.get("at", now), current.valid_from)
+        written = _successor(current, changes | {"seq": seq, "valid_from": start})
+    else:
+        if "at" in changes:  # but it stays the current version
+            changes["valid_from"] = max([changes["at"], *(past.valid_from + 1 for past in versions[-2:-1])])
+        written = replace(current, **changes)
+    versions = _ordered([*versions, written])
+    return moved(versions, tier, now, settings) if tier is not current.tier or "ttl" in given else versions
+
+
+def merged(versions: Versions, imported: Versions, now: int, settings: Settings) -> Versions:
+    """The memory with those of the imported versions that it lacks."""
+    keys, values = {version.key for version in versions}, {(v.text, v.valid_from) for v in versions}
+    lacking = [new for new in imported if new.key not in keys and (new.text, new.valid_from) not in values]
+    if not lacking:
+        return versions
+    whole = _ordered([*versions, *lacking])
+    tier = max((version.tier for version in reversed(whole)), key=height)
+    return whole if all(version.tier is tier for version in whole) else moved(whole, tier, now, settings)
+
+
+def _changes(given: Mapping[str, Any], now: int) -> dict[str, Any]:
+    """A note's fields as an entry's."""
+    changes = {
+        name: given[name] for name in ("text", "importance", "speaker", "session", "pinned") if name in given
+    }
+    if "metadata" in given:
+        changes["metadata"] = json.dumps(given["metadata"] or {}, separators=(",", ":"))
+    if "at" in given:
+        changes["at"] = to_micros(given["at"])
+    if "ttl" in given:
+        changes["ttl_ends_at"] = given["ttl"] and now + given["ttl"] // MICROSECOND
+    return changes
+
+
+def _successor(current: Entry, changes: Mapping[str, Any]) -> Entry:
+    # An episode's old event must not outlive the text that told of it.
+    episode = current.episode and json.dumps(json.loads(current.episode) | {"event": changes["text"]})
+    return replace(replace(current, episode=episode), **changes, spans=(), vectors=None)
+
+
+def _ordered(versions: Iterable[Entry]) -> Versions:
+    """Of two with one key, the later replaces the earlier."""
+    return tuple(
+        sorted({version.key: version for version in versions}.values(), key=lambda version: version.order)
+    )

@@ -1,0 +1,92 @@
+"""Stand-ins and helpers that the tests share."""
+
+import re
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+import zlib
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import httpx
+import numpy as np
+
+ROOT = Path(__file__).parent.parent
+EVALUATION_DATA = ROOT.parent / "shared" / "data"
+
+
+class Clock:
+    def __init__(self, now=datetime(2025, 6, 2, 9, tzinfo=UTC)):
+        self.now = now
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, **duration):
+        self.now += timedelta(**duration)
+
+
+def bag_of_words(texts, size=128):
+    """A quick embedder for tests of storage: texts that share words are similar."""
+    vectors = np.full((len(texts), size), 1e-3, np.float32)
+    for row, text in enumerate(texts):
+        for word in re.findall(r"\w+", text.lower()):
+            vectors[row, zlib.crc32(word.encode()) % size] += 1
+    return vectors
+
+
+def texts(memories):
+    return [memory.text for memory in memories]
+
+
+def python(code, *args):
+    """The command that runs `code` in a new process, with our names imported."""
+    prelude = (
+        f"import os, sys, time; sys.path.insert(0, {str(ROOT)!r})\n"
+        "from tests.support import bag_of_words\nfrom tiered_memory import *\n"
+    )
+    return [sys.executable, "-c", prelude + textwrap.dedent(code), *map(str, args)]
+
+
+def run_python(code, *args):
+    return subprocess.run(python(code, *args), capture_output=True, text=True, timeout=120)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Server:
+    """A real `chroma run` on loopback."""
+
+    def __init__(self, folder):
+        self.folder, self.port = folder, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def command(self):
+        chroma = Path(sys.executable).with_name("chroma")
+        return [chroma, "run", "--path", self.folder, "--host", "127.0.0.1", "--port", str(self.port)]
+
+    def start(self):
+        self.process = subprocess.Popen(self.command(), stdout=subprocess.DEVNULL)
+        for _ in range(1200):
+            assert self.process.poll() is None, "the server did not start"
+            try:
+                httpx.get(f"{self.url}/api/v2/heartbeat", verify=False)
+                return self
+            except httpx.TransportError:
+                time.sleep(0.05)
+        self.kill()
+        raise TimeoutError("the server did not answer")
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    __enter__ = start
+
+    def __exit__(self, *exception):
+        self.kill()
