@@ -50,7 +50,8 @@ class Bert:
         return mixed.swapaxes(0, 1).reshape(x.shape)
 
     def _dense(self, name: str, x: Vectors) -> Vectors:
-        return x @ self._tensors[f"{name}.weight"].T + self._tensors[f"{name}.bias"]
+        output: Vectors = x @ self._tensors[f"{name}.weight"].T + self._tensors[f"{name}.bias"]
+        return output
 
     def _norm(self, name: str, x: Vectors) -> Vectors:
         x = x - x.mean(-1, keepdims=True)
@@ -62,8 +63,8 @@ class Bert:
 
 def _gelu(x: Vectors) -> Vectors:
     # numpy has no erf; this is the usual stand-in, good to 0.0005.
-    curve: Vectors = np.tanh(x * (0.7978846 + 0.0356774 * x * x))
-    return 0.5 * x * (1 + curve)
+    activated: Vectors = 0.5 * x * (1 + np.tanh(x * (0.7978846 + 0.0356774 * x * x)))
+    return activated
 
 
 def _read_safetensors(file: Path) -> dict[str, Vectors]:

@@ -70,10 +70,24 @@ def _encoding_name(name: str) -> str:
         ) from None
 
 
-@functools.cache
-def _named(name: str) -> TokenCounter:
-    counter = Lazy(lambda: _load(name))
-    return lambda text: counter()(text)
+class _Tiktoken:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._counter = Lazy(lambda: _load(name))
+
+    def __call__(self, text: str) -> int:
+        return self._counter()(text)
+
+
+_named = functools.cache(_Tiktoken)
+
+
+def adds_by_line(count: TokenCounter) -> bool:
+    """Whether a text's count is exactly the sum of its lines' counts, and every date counts the same.
+
+    These encodings end a token at each line break, unless the next line starts with a space or a slash.
+    """
+    return isinstance(count, _Tiktoken) and count.name in ("o200k_base", "cl100k_base")
 
 
 def _load(name: str) -> TokenCounter:

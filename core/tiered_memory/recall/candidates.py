@@ -1,155 +1,152 @@
-"""The lasting memories worth showing for a search, best first, without near-repeats."""
+"""The best-ranked memories of a scope, a batch at a time, so that little is worked out for the rest."""
 
-import heapq
-from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tiered_memory.entry import Span
+from tiered_memory.entry import Entry, Span
 from tiered_memory.models.reranker import Reranker
-from tiered_memory.recall import gate, weights
+from tiered_memory.recall import weights
+from tiered_memory.recall.gate import Gate
 from tiered_memory.recall.index import ScopeIndex
 from tiered_memory.recall.match import Match
 from tiered_memory.recall.passages import passage_texts
 from tiered_memory.recall.query import Question, Search
-from tiered_memory.recall.ranking import RERANKER, SIGNALS, Points, best_passage, rank
-from tiered_memory.recall.repeats import Claim, Likeness, likeness, same_occasion
+from tiered_memory.recall.ranking import RERANKER, SIGNALS, best_passage, rank
 
 _LEAST_POINTS = 0.01
-_LARGEST_BATCH = 512
+_LARGEST_BATCH = 256
+_ROUNDING = 1e-5
+
+
+@dataclass(slots=True, eq=False)
+class Candidate:
+    entry: Entry
+    span: Span  # its best passage
+    score: float
+    similarity: float
+    points: list[float]  # by signal, none below 0
+
+    def match(self, score: float) -> Match:
+        scale = score / sum(self.points)
+        why = {signal: points * scale for signal, points in zip(SIGNALS, self.points, strict=True) if points}
+        return Match(self.entry, self.span, score, self.similarity, why)
+
+
+Lookalikes: TypeAlias = dict[Candidate, float]  # those with close vectors and the same marks, and how far off
 
 
 class Candidates:
-    """Ranks the whole scope at once, but builds a Match only when it is asked for."""
-
     def __init__(
         self, index: ScopeIndex, search: Search, question: Question, allowed: NDArray[np.bool_]
     ) -> None:
-        self._index, self._question = index, question
+        self._index, self._search, self._question, self._allowed = index, search, question, allowed
         self._ranking = rank(index, question, allowed, search.now)
-        self._similarity = cosines = self._cosines(search.vector)
-        if search.threshold is not None:
-            self.passing = allowed & (cosines >= (search.threshold if search.threshold > 0 else -np.inf))
-        else:
-            if question.aim is not search.vector:
-                cosines = self._cosines(question.aim)
-            self.passing = gate.relevant(index, question, self._ranking, cosines, allowed, search.now)
-        self._total: Points = self._ranking.points.sum(0)
-        self._claims: dict[int, Claim] = {}
-        if search.reranker:
-            self._rerank(search.reranker)
+        self._total = self._ranking.points.sum(0)
 
-    def match(self, slot: int, points: float | None = None, share: float = 1.0) -> Match:
-        score = share * _score(self._total.item(slot) if points is None else points)
-        signals = [
-            (name, p)
-            for name, p in zip(SIGNALS, self._ranking.points[:, slot].tolist(), strict=True)
-            if p > 0
-        ]
-        scale = score / sum([p for _, p in signals])
-        why = {name: p * scale for name, p in signals}
-        return Match(self._index.entries[slot], self._span(slot), score, self._similarity.item(slot), why)
+    def matches(self, slots: list[int]) -> list[Match]:
+        """These memories, whether or not they are relevant."""
+        found = self._describe(np.array(slots), self._rows(np.array(slots))) if slots else []
+        return [candidate.match(candidate.score) for candidate in found]
 
-    def best_first(self, expected: int) -> Iterator[Match]:
-        """`expected` is about how many the caller will take."""
-        waiting: list[tuple[float, int, float]] = []  # rewordings, which come back with a lower score
-        shown: set[int] = set()
-        done: set[int] = set()
-        for slot, alike in self._with_lookalikes(expected):
-            points = self._total.item(slot)
-            while waiting and -waiting[0][0] >= _score(points):
-                yield self.match(*heapq.heappop(waiting)[1:], weights.REPEAT_SHARE)
-            if slot in done:
-                continue
-            twins = self._twins(slot, alike) if alike else {}
-            same = [slot, *(other for other, (kind, _) in twins.items() if kind is Likeness.SAME)]
-            if not done.isdisjoint(same):
-                done.add(slot)
-                continue
-            done.update(same)
-            winner = max(same, key=lambda each: self._claim(each).precedence) if twins else slot
-            earlier = [distance for other, (_, distance) in twins.items() if other in shown]
-            if not earlier:
-                yield self.match(winner, points)
-            elif sum(distance <= 1 - weights.SAME for distance in earlier) < 2:
-                heapq.heappush(waiting, (-weights.REPEAT_SHARE * _score(points), winner, points))
-            else:
-                continue
-            shown.add(winner)
-        for _, slot, points in sorted(waiting):
-            yield self.match(slot, points, weights.REPEAT_SHARE)
-
-    def _with_lookalikes(self, expected: int) -> Iterator[tuple[int, dict[int, float]]]:
-        """Each slot in order, with its distance from those near it in rank whose vectors are close."""
-        chance = self._question.chance.mean
-        start, size = 0, min(expected, _LARGEST_BATCH)
-        while start < len(slots := self._top(start + size)):
-            first = max(start - _LARGEST_BATCH, 0)
-            listed = slots[first:].tolist()
-            rows = (
-                slots[first:]
-                if self._index.rows == self._index.slots
-                else np.array([*map(self._row, listed)])
+    def relevant(self, expected: int, apart: list[int]) -> Iterator[tuple[Candidate, Lookalikes]]:
+        """Best first. `expected` is about how many the caller will take, and `apart` is not wanted."""
+        index, search = self._index, self._search
+        pool = self._allowed.copy()
+        if search.floor > -1:
+            pool &= (
+                best_passage(index, (index.matrix @ search.vector).astype(float)) >= search.floor - _ROUNDING
             )
-            vectors, marks = self._index.matrix[rows], self._index.row_fields["marks"][rows]
-            distances = (1 - vectors @ vectors.T) / max(1 - chance, 0.01)
-            close = (distances <= 1 - weights.ALIKE) & (marks[:, None] == marks)
-            alike: dict[int, dict[int, float]] = defaultdict(dict)
-            for i, j in np.argwhere(close).tolist():
-                if i != j:
-                    alike[listed[i]][listed[j]] = distances.item(i, j)
-            for slot in listed[start - first :]:
-                yield slot, alike[slot]
-            start, size = len(slots), min(2 * size, _LARGEST_BATCH)
+        if apart:
+            pool[apart] = False
+        gate = Gate(index, self._question, self._ranking, self._allowed, search.now)
+        size = min(max(expected, weights.GATE_DEPTH), _LARGEST_BATCH)
+        slots = self._top(pool, size)
+        opener = None
+        if search.threshold is None:
+            opener = next(
+                (s for s in slots[: weights.GATE_DEPTH].tolist() if gate.opens_for(s, self._cosine(s))), None
+            )
+            if opener is None:
+                return
+        if search.reranker and len(slots) > 1:
+            self._rerank(search.reranker, slots[: weights.RERANK_DEPTH])
+            slots = self._top(pool, size)
+        earlier: dict[int, Candidate] = {}  # by row
+        while len(slots):
+            rows = self._rows(slots)
+            batch = self._describe(slots, rows)
+            earlier = dict(list(earlier.items())[-_LARGEST_BATCH:]) | dict(
+                zip(rows.tolist(), batch, strict=True)
+            )
+            lookalikes = self._lookalikes(earlier)
+            kept = False
+            for slot, candidate in zip(slots.tolist(), batch, strict=True):
+                if candidate.similarity >= search.floor and (
+                    opener in (None, slot) or gate.keeps(slot, candidate.similarity)
+                ):
+                    kept = True
+                    yield candidate, lookalikes.get(candidate, {})
+            if not kept:
+                return
+            pool[slots] = False
+            slots = self._top(pool, size := min(2 * size, _LARGEST_BATCH))
 
-    def _top(self, count: int) -> NDArray[np.intp]:
-        """The best slots that pass, in order. Of equals, the later first."""
-        slots = self.passing.nonzero()[0]
-        totals = self._total[slots]
+    def _top(self, pool: NDArray[np.bool_], count: int) -> NDArray[np.intp]:
+        """The best slots in order. Of equals, the later comes first."""
+        slots = pool.nonzero()[0]
         if len(slots) > count:
+            totals = self._total[slots]
             slots = slots[totals >= np.partition(totals, -count)[-count]]
-        return slots[self._total[slots].argsort(kind="stable")[: -count - 1 : -1]]
+        return slots.take(self._total[slots].argsort(kind="stable")[: -count - 1 : -1])
 
-    def _twins(self, slot: int, alike: dict[int, float]) -> dict[int, tuple[Likeness, float]]:
-        entries = self._index.entries
-        return {
-            other: (kind, distance)
-            for other, distance in alike.items()
-            if same_occasion(entries[slot], entries[other])
-            and (kind := likeness(self._claim(slot), self._claim(other), distance)) is not Likeness.DIFFERENT
-        }
+    def _rows(self, slots: NDArray[np.intp]) -> NDArray[np.intp]:
+        """The best passage of each."""
+        if self._index.rows == self._index.slots:
+            return slots
+        ranges = map(self._index.rows_of, slots.tolist())
+        return np.array([rows.start + self._ranking.by_row[rows].argmax() for rows in ranges])
 
-    def _claim(self, slot: int) -> Claim:
-        if slot not in self._claims:
-            entry, (start, end) = self._index.entries[slot], self._span(slot)
-            self._claims[slot] = Claim.of(entry, entry.text[start:end])
-        return self._claims[slot]
+    def _cosine(self, slot: int) -> float:
+        return float(max((self._index.matrix[self._index.rows_of(slot)] @ self._question.aim).tolist()))
 
-    def _rerank(self, reranker: Reranker) -> None:
-        slots = self._top(weights.RERANK_DEPTH)
-        if len(slots) > 1:
-            entries = {slot: self._index.entries[slot] for slot in slots.tolist()}
-            texts = [passage_texts(e.text, e.speaker, [self._span(slot)])[0] for slot, e in entries.items()]
-            scores = reranker.scores(self._question.text, texts)
-            points = (scores - scores.min()) * (weights.RERANK / (scores.std() or 1))
-            self._ranking.points[RERANKER, slots] = points
-            self._total[slots] += points
+    def _describe(self, slots: NDArray[np.intp], rows: NDArray[np.intp]) -> list[Candidate]:
+        index, vector = self._index, self._search.vector
+        totals = np.maximum(self._total[slots], _LEAST_POINTS)
+        candidates = []
+        for slot, passage, score, similarity, points in zip(
+            slots.tolist(),
+            (rows - index.links["first_row"][slots]).tolist(),
+            (totals / (totals + weights.HALF_SCORE)).tolist(),
+            np.vecdot(index.matrix[rows], vector).tolist(),
+            np.maximum(self._ranking.points[:, slots], 0).T.tolist(),
+            strict=True,
+        ):
+            entry = index.entries[slot]
+            if len(entry.spans) > 1:
+                similarity = float(np.vecdot(index.matrix[index.rows_of(slot)], vector).max())
+            candidates.append(Candidate(entry, entry.spans[passage], score, min(similarity, 1.0), points))
+        return candidates
 
-    def _cosines(self, vector: NDArray[np.float32]) -> Points:
-        return best_passage(self._index, np.minimum(self._index.matrix @ vector, 1, dtype=np.float64))
+    def _lookalikes(self, by_row: dict[int, Candidate]) -> dict[Candidate, Lookalikes]:
+        rows, candidates = np.array(list(by_row)), list(by_row.values())
+        vectors, marks = self._index.matrix[rows], self._index.row_fields["marks"][rows]
+        cosines = vectors @ vectors.T
+        scale = max(1 - self._question.chance.mean, 0.01)  # so that a distance of 1 is chance
+        ours, theirs = ((cosines >= 1 - weights.ALIKE * scale) & (marks[:, None] == marks)).nonzero()
+        found: dict[Candidate, Lookalikes] = {}
+        for i, j in zip(ours.tolist(), theirs.tolist(), strict=True):
+            if i != j:
+                found.setdefault(candidates[i], {})[candidates[j]] = (1 - cosines.item(i, j)) / scale
+        return found
 
-    def _row(self, slot: int) -> int:
-        """The row of its best passage."""
-        rows = self._index.rows_of(slot)
-        return rows.start + int(self._ranking.by_row[rows].argmax())
-
-    def _span(self, slot: int) -> Span:
-        spans = self._index.entries[slot].spans
-        return spans[0] if len(spans) == 1 else spans[self._row(slot) - self._index.rows_of(slot).start]
-
-
-def _score(points: float) -> float:
-    points = max(points, _LEAST_POINTS)
-    return points / (points + weights.HALF_SCORE)
+    def _rerank(self, reranker: Reranker, slots: NDArray[np.intp]) -> None:
+        found = self._describe(slots, self._rows(slots))
+        texts = [passage_texts(each.entry.text, each.entry.speaker, [each.span])[0] for each in found]
+        scores = reranker.scores(self._question.text, texts)
+        points = (scores - scores.min()) * (weights.RERANK / (scores.std() or 1))
+        self._ranking.points[RERANKER, slots] = points
+        self._total[slots] += points

@@ -27,14 +27,15 @@ CONTRASTS = _set(
 FILLER = _set("user really quite lot much currently always still big person")
 LIKING = _set("like likes love loves enjoy enjoys adore adores prefer prefers preference fan fond")
 
+# These read a message's words, each followed by one space.
 SMALL_TALK = re.compile(
-    r"(?:(?:ok(?:ay)?|thanks?(?: you)?(?: so much| very much| a lot)?|thx|cheers|please|sorry|yes|yeah|yep|no|nope"
-    r"|sure|hi|hello|hey|(?:good)?bye|good (?:morning|evening|night)|never ?mind|go (?:on|ahead)|continue|got it"
-    r"|i see|sounds good|great|cool|nice|perfect|alright|wow|hmm+|lol|haha) )+"
+    r"(?:(?:ok(?:ay)?|thanks?(?: you)?(?: so much| very much| a lot)?|thx|cheers|please|sorry|yes|yeah|yep|no"
+    r"|nope|sure|(?:hi|hello|hey)(?: there)?|(?:good)?bye|good (?:morning|evening|night)|never ?mind|continue"
+    r"|go (?:on|ahead)|got it|i see|sounds good|great|cool|nice|perfect|alright|wow|hmm+|lol|haha) )+"
 )
 FOLLOW_UP = re.compile(
-    r"^(?:and|but|also|what about|how about|what else|why not) |^why $"
-    r"|\b(?:he|him|his|she|her|hers|they|them|their|it|its|those|these|else)\b|\b(?:that|there|this|one|more) $"
+    r"^(?:and|but|also|what about|how about|what else|why not) |^why $|\b(?:that|there|this|one|more) $"
+    r"|\b(?:he|him|his|she|her|hers|they|them|their|it|its|those|these|else)\b"
 )
 ASKS_ASSISTANT = re.compile(
     r"\byou (?:\w+ed|said|told|gave|wrote|made)\b|\b(?:did|have) you\b|\b(?:your|our|we|assistant)\b"

@@ -1,54 +1,66 @@
-"""Whether anything in a scope bears on a message, and which memories do."""
+"""Whether a memory bears on a message at all."""
 
 import math
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tiered_memory.recall import english, weights
+from tiered_memory.recall import english, standing, weights
 from tiered_memory.recall.index import ScopeIndex
 from tiered_memory.recall.query import Question
-from tiered_memory.recall.ranking import DATE, SESSION, Points, Ranking
-
-_ORDINARY_IMPORTANCE = 0.5
-
-
-def relevant(
-    index: ScopeIndex,
-    question: Question,
-    ranking: Ranking,
-    cosines: Points,
-    allowed: NDArray[np.bool_],
-    now: int,
-) -> NDArray[np.bool_]:
-    """Nothing, unless some memory is a better match than chance would give. Then all that stand out."""
-    convincing = allowed & (_support(index, question, ranking, cosines, now) >= _bar(index, allowed))
-    if question.small_talk or not convincing.any():
-        return np.zeros_like(allowed)
-    points = ranking.points[:SESSION].sum(0) + ranking.trust**4 * ranking.points[SESSION] * 0.5
-    best = float(points[allowed].max())
-    floor = max(weights.KEEP, weights.KEEP_SHARE * best * (1 - ranking.trust))
-    return convincing | (allowed & (points >= floor))
+from tiered_memory.recall.ranking import DATE, SESSION, Ranking
+from tiered_memory.recall.terms import names
 
 
-def _support(index: ScopeIndex, question: Question, ranking: Ranking, cosines: Points, now: int) -> Points:
-    support = (
-        cosines - question.chance.mean
-    ) / question.chance.spread + weights.GATE_WORDS * ranking.coverage
-    importance = (index.fields["importance"] - _ORDINARY_IMPORTANCE).clip(0) / (1 - _ORDINARY_IMPORTANCE)
-    support += weights.GATE_IMPORTANCE * importance
-    most = weights.RARE + index.passages // 100
-    if rare := [name for name in question.names if 0 < index.postings.frequency(name) <= most]:
-        support[index.row_fields["slot"][index.postings.find(rare)[1]]] += weights.GATE_NAME
-    # "What did I do today?" asks about the past, and "What is the weather today?" does not.
-    if any(end <= now or question.words & english.PAST for _, end in question.periods):
-        support += weights.GATE_DATE * (ranking.points[DATE] >= weights.DATE)
-    return support
+class Gate:
+    """It opens if one memory matches better than chance would allow. Then all that stand out may pass."""
+
+    def __init__(
+        self, index: ScopeIndex, question: Question, ranking: Ranking, allowed: NDArray[np.bool_], now: int
+    ) -> None:
+        self._index, self._question, self._ranking = index, question, ranking
+        # The best of many unrelated memories scores higher. Facts are counted apart, lest turns drown them.
+        count = int(np.count_nonzero(allowed))
+        turns = int(np.count_nonzero(allowed & index.links["turn"]))
+        self._bars = {True: _bar(weights.GATE_TURNS, turns), False: _bar(weights.GATE, count - turns)}
+        # "What did I do today?" asks about the past, and "What is the weather today?" does not.
+        self._looks_back = any(end <= now or question.words & english.PAST for _, end in question.periods)
+        self._points = ranking.points[:SESSION].sum(0)
+        self._points += ranking.points[SESSION] * (weights.KEEP_SESSION * ranking.trust**4)
+        rivals = self._points[allowed]
+        usual = float(rivals.sum()) / (count + weights.FEW)
+        self._floor = usual + weights.KEEP * (1 - ranking.trust) * (float(rivals.max()) - usual)
+
+    def opens_for(self, slot: int, cosine: float) -> bool:
+        return not self._question.small_talk and self._clears(slot, cosine, 0)
+
+    def keeps(self, slot: int, cosine: float) -> bool:
+        return self._points.item(slot) >= self._floor or self._clears(slot, cosine, weights.SURE)
+
+    def _clears(self, slot: int, cosine: float, margin: float) -> bool:
+        entry, chance = self._index.entries[slot], self._question.chance
+        support = (
+            (cosine - chance.mean) / chance.spread
+            + weights.GATE_WORDS * self._ranking.coverage.item(slot)
+            + weights.GATE_IMPORTANCE * max(2 * entry.importance - 1, 0)
+            + weights.GATE_DATE * (self._looks_back and self._ranking.points.item(DATE, slot) >= weights.DATE)
+        )
+        bar = self._bars[standing.is_turn(entry)] + margin
+        return support >= bar or (support + weights.GATE_NAME >= bar and slot in self._holders_of_rare_names)
+
+    @cached_property
+    def _holders_of_rare_names(self) -> set[int]:
+        postings = self._index.postings
+        most = weights.RARE + self._index.passages // 100
+        rare = [name for name in names(self._question.text) if 0 < postings.frequency(name) <= most]
+        return set(self._index.row_fields["slot"][postings.find(rare)[1]].tolist()) if rare else set()
 
 
-def _bar(index: ScopeIndex, allowed: NDArray[np.bool_]) -> Points:
-    """The best of many unrelated memories scores higher. Facts are counted apart, lest turns drown them."""
-    is_turn = index.links["turn"]
-    turns = np.count_nonzero(allowed & is_turn)
-    facts = np.count_nonzero(allowed) - turns
-    return np.where(is_turn, *(weights.GATE + weights.GATE_GROWTH * math.log(n or 1) for n in (turns, facts)))
+def _bar(bars: dict[int, float], size: int) -> float:
+    """Interpolates in the logarithm of the size, and is level beyond both ends."""
+    for low, high in pairwise(bars):
+        if size < high:
+            return bars[low] + (bars[high] - bars[low]) * math.log(max(size / low, 1), high / low)
+    return bars[max(bars)]

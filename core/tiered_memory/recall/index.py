@@ -16,8 +16,7 @@ from tiered_memory.recall import standing
 from tiered_memory.recall.dates import DAY
 from tiered_memory.recall.passages import is_name
 from tiered_memory.recall.postings import Postings
-from tiered_memory.recall.repeats import marks
-from tiered_memory.recall.terms import terms, words
+from tiered_memory.recall.terms import marks, terms, words
 from tiered_memory.records import Tier
 
 Key: TypeAlias = tuple[str, int]
@@ -99,6 +98,8 @@ class ScopeIndex:
         self._rows = np.zeros(0, _ROWS)
         self._vector_sum = np.zeros(0)
         self._entry_bytes = 0
+        self._counter: object = None
+        self._line_costs: dict[Key, int] = {}
 
     def put(self, entry: Entry, until: int = FOREVER) -> None:
         """Add a version, or replace the one with its key. `until` is when a newer one displaced it."""
@@ -135,6 +136,7 @@ class ScopeIndex:
         slot = self._slot_of.pop(key, None)
         if slot is None:
             return
+        self._line_costs.pop(key, None)
         rows = self.rows_of(slot)
         entry = self.entries.pop(slot)
         for row, text in enumerate(_passages(entry), rows.start):
@@ -191,6 +193,12 @@ class ScopeIndex:
     @property
     def vector_sum(self) -> NDArray[np.float64]:
         return self._vector_sum
+
+    def line_costs(self, counter: object) -> dict[Key, int]:
+        """Where packing keeps what this counter said of each memory's line, since counting is slow."""
+        if counter != self._counter:
+            self._counter, self._line_costs = counter, {}
+        return self._line_costs
 
     def rows_of(self, slot: int) -> slice:
         first = int(self._links["first_row"][slot])

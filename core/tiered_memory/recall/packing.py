@@ -5,11 +5,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from tiered_memory.entry import Entry, Span
-from tiered_memory.models.tokens import TokenCounter
+from tiered_memory.models.tokens import TokenCounter, adds_by_line
 from tiered_memory.recall import prompt
-from tiered_memory.recall.dates import DAY
 from tiered_memory.recall.excerpts import excerpt, opening
+from tiered_memory.recall.index import Key
 from tiered_memory.recall.match import Match, whole
+from tiered_memory.records import Tier
 
 _MISSES = 4  # memories that may fail to fit before the block counts as full
 _LEAST_LINE = 6  # tokens
@@ -26,9 +27,13 @@ class Block:
     _count: TokenCounter = field(repr=False, compare=False)
 
     @classmethod
-    def of(cls, matches: list[Match], lines: list[str], count: TokenCounter) -> "Block":
+    def of(
+        cls, matches: list[Match], lines: list[str], count: TokenCounter, tokens: int | None = None
+    ) -> "Block":
         text = prompt.render(zip([match.entry for match in matches], lines, strict=True))
-        return cls(text, count(text) if text else 0, matches, lines, count)
+        if tokens is None or not text:
+            tokens = count(text) if text else 0
+        return cls(text, tokens, matches, lines, count)
 
     def within(self, budget: int) -> "Block":
         """This block without its weakest memories. The budget is checked on the finished text."""
@@ -54,10 +59,12 @@ class _Item:
 class Packer:
     """Fills a block, reckoning that tokens add up line by line. `Block.within` has the last word."""
 
-    def __init__(self, budget: int, count: TokenCounter, wanted: Collection[str]) -> None:
-        self._budget, self._count, self._wanted = budget, count, wanted
+    def __init__(
+        self, budget: int, count: TokenCounter, wanted: Collection[str], costs: dict[Key, int]
+    ) -> None:
+        self._budget, self._count, self._wanted, self._costs = budget, count, wanted, costs
         self._items: list[_Item] = []
-        self._days: set[tuple[bool, int]] = set()
+        self._sections: set[tuple[bool, int]] = set()
         self._heading = count(prompt.heading(0))
         self.room = budget - count(prompt.OPENING + prompt.CLOSING)
 
@@ -97,15 +104,16 @@ class Packer:
                 self.room += item.cost - fitted[1]
                 item.match, item.line = replace(item.match, span=whole(entry)), fitted[0]
         matches, lines = [item.match for item in self._items], [item.line for item in self._items]
-        return Block.of(matches, lines, self._count).within(self._budget)
+        tokens = self._budget - self.room if adds_by_line(self._count) else None
+        return Block.of(matches, lines, self._count, tokens).within(self._budget)
 
     def _add(self, match: Match, span: Span, limit: int) -> bool:
-        day = match.entry.pinned, match.entry.at // DAY
-        heading = 0 if day in self._days else self._heading
+        section = prompt.section(match.entry)
+        heading = 0 if section in self._sections else self._heading
         fitted = self._line(match.entry, span, limit - heading)
         if fitted:
             self._items.append(_Item(match if span == match.span else replace(match, span=span), *fitted))
-            self._days.add(day)
+            self._sections.add(section)
             self.room -= heading + fitted[1]
         return fitted is not None
 
@@ -123,5 +131,8 @@ class Packer:
         if span[1] - span[0] > limit * _MOST_CHARACTERS:
             return None
         line = prompt.line(entry, span)
-        cost = self._count(line)
+        if span != whole(entry) or entry.tier is Tier.WORKING:
+            cost = self._count(line)
+        elif (cost := self._costs.get(entry.key, -1)) < 0:
+            cost = self._costs[entry.key] = self._count(line)
         return (line, cost) if cost <= limit else None

@@ -1,5 +1,6 @@
 """A question, embedded and read, ready to be put to an index."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -27,7 +28,6 @@ class Question:
     chance: Chance
     words: frozenset[str]
     terms: Mapping[str, float]  # and how much each counts
-    names: Collection[str]
     periods: Sequence[Period]
     asks_assistant: bool
     small_talk: bool
@@ -46,6 +46,11 @@ class Search:
     lead_up: str = ""  # the conversation's previous turn
     reranker: Reranker | None = None
     question: Question | None = None  # None when the text is blank
+
+    @property
+    def floor(self) -> float:
+        """The least similarity of a hit. A threshold of 0 or below sets none."""
+        return self.threshold if self.threshold is not None and self.threshold > 0 else -math.inf
 
 
 def prepare(
@@ -71,9 +76,8 @@ def _read(text: str, vector: Vectors, lead_up: str, embedder: Embedder, now: int
     found = words(text)
     plain = " ".join(found) + " "
     weighted = dict.fromkeys(terms(text, found), 1.0)
-    named = names(text)
     small_talk = len(found) < 10 and bool(english.SMALL_TALK.fullmatch(plain))
-    if lead_up and not small_talk and _follows_up(text, plain, len(weighted), named):
+    if lead_up and not small_talk and _follows_up(text, plain, len(weighted)):
         mixed = vector + weights.LEAD_UP * embedder.query(lead_up)
         vector = (mixed / (np.linalg.norm(mixed) or 1)).astype(np.float32)
         weighted = dict.fromkeys(terms(lead_up, words(lead_up)), weights.LEAD_UP) | weighted
@@ -84,20 +88,19 @@ def _read(text: str, vector: Vectors, lead_up: str, embedder: Embedder, now: int
         chance=embedder.chance(),
         words=frozenset(found),
         terms=weighted,
-        names=named,
         periods=periods(text, now),
         asks_assistant=bool(english.ASKS_ASSISTANT.search(plain)),
         small_talk=small_talk,
     )
 
 
-def _follows_up(text: str, plain: str, terms: int, named: Collection[str]) -> bool:
-    """Whether the message leans on the previous turn: it is brief and points back, or in any language tiny."""
+def _follows_up(text: str, plain: str, terms: int) -> bool:
+    """Whether the message leans on the previous turn: it is brief and points back, or is tiny."""
     if terms <= 5 and english.FOLLOW_UP.search(plain):
         return True
     return (
         len(text.encode(errors="replace")) <= 24
-        and not named
+        and not names(text)
         and english.STOP_WORDS.isdisjoint(plain.split()[1:])
     )
 

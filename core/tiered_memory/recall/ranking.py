@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tiered_memory.recall import weights
 from tiered_memory.recall.dates import DAY
-from tiered_memory.recall.index import ScopeIndex
+from tiered_memory.recall.index import NONE, ScopeIndex
 from tiered_memory.recall.query import Question
 
 Points: TypeAlias = NDArray[np.float64]
@@ -37,13 +37,15 @@ def rank(index: ScopeIndex, question: Question, allowed: NDArray[np.bool_], now:
     fields, links = index.fields, index.links
     points = np.zeros((len(SIGNALS), index.slots))
     held, nearby, norm, total = _words(index, question, allowed)
-    by_row = _meaning(index, question, trust) + held * (trust * weights.WORDS / norm)
+    # In a small scope every word is rare, so words count only as far as they cover the question.
+    words = held * (trust**2 + held * ((1 - trust**2) / total)) * (weights.WORDS / norm)
+    by_row = _meaning(index, question, trust) + words
     held = best_passage(index, held)
     relevance = best_passage(index, by_row)
-    points[WORDS] = held * (trust * weights.WORDS / norm)
+    points[WORDS] = best_passage(index, words)
     points[MEANING] = relevance - points[WORDS]
     lent = np.maximum(relevance, 0) * allowed  # what a filter hides lends nothing to its neighbours
-    points[NEIGHBOURS] = (nearby - held).clip(0) * (trust * weights.NEARBY_WORDS / norm) + _answers(
+    points[NEIGHBOURS] = np.maximum(nearby - held, 0) * (trust * weights.NEARBY_WORDS / norm) + _answers(
         index, lent
     )
     points[SESSION] = _session(index, lent) * (trust * weights.SESSION)
@@ -106,10 +108,16 @@ def _words(
     visible = allowed[slots]
     which, slots = which[visible], slots[visible]
     # A term reaches the turn before its own, and the two after. NONE, as an index, is the spare last column.
-    following = np.append(index.links["next"], -1)
+    following = index.links["next"]
     reach = np.zeros((len(known), index.slots + 1))
     after = following[slots]
-    reach[which, np.array([index.links["previous"][slots], slots, after, following[after]])] = 1
+    for turns in (
+        index.links["previous"][slots],
+        slots,
+        after,
+        np.where(after == NONE, NONE, following[after]),
+    ):
+        reach[which, turns] = 1
     nearby = (rarities @ reach)[:-1] * index.links["turn"]
     return held, nearby, math.hypot(1, *rarities.tolist()), total
 

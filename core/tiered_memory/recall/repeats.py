@@ -1,75 +1,119 @@
-"""Whether two memories with close vectors say the same thing. Only words can tell: a cosine cannot."""
+"""Near-repeats. A cosine finds the suspects, but only words can tell "likes tea" from "likes coffee"."""
 
+import heapq
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from enum import Enum, auto
+from functools import cache
 
 from tiered_memory.entry import Entry
 from tiered_memory.recall import english, weights
+from tiered_memory.recall.candidates import Candidate, Lookalikes
 from tiered_memory.recall.dates import DAY
+from tiered_memory.recall.match import Match
 from tiered_memory.recall.passages import is_name
 from tiered_memory.recall.terms import names, stems, words
 from tiered_memory.records import Tier
 
 _ROOT = 6  # letters, so that "allergy" and "allergic" agree
+_MOST_LOOKALIKES = 12  # the closest; bounds the work when a scope is all variations of one sentence
 
 
-class Likeness(Enum):
-    DIFFERENT = auto()
-    REWORDED = auto()  # probably the same claim, but each has words of its own, so neither is thrown away
-    SAME = auto()
-
-
-def marks(found: list[str]) -> int:
-    """A hash of a text's numbers and negations. Texts whose marks differ are never repeats."""
-    marked = [word for word in found if word in english.CONTRASTS or not word.isalpha()]
-    return hash(tuple("not" if word in ("t", "cannot") else word for word in marked))
+def without_repeats(candidates: Iterable[tuple[Candidate, Lookalikes]]) -> Iterator[Match]:
+    """Of memories in the same words, one is kept. A rewording may say more, so it only moves down."""
+    claim = cache(_Claim.of)
+    waiting: list[tuple[float, int, Candidate]] = []
+    shown: set[Candidate] = set()
+    said: set[Candidate] = set()
+    for place, (candidate, lookalikes) in enumerate(candidates):
+        while waiting and -waiting[0][0] >= candidate.score:
+            score, _, rewording = heapq.heappop(waiting)
+            yield rewording.match(-score)
+        if candidate in said:
+            continue
+        winner, score, earlier = candidate, candidate.score, []
+        if lookalikes:
+            closest = sorted(lookalikes, key=lookalikes.__getitem__)[:_MOST_LOOKALIKES]
+            twins = [
+                other
+                for other in closest
+                if _same_occasion(candidate.entry, other.entry, lookalikes[other])
+                and claim(candidate).resembles(claim(other), lookalikes[other])
+            ]
+            same = [candidate, *(other for other in twins if claim(other).roots == claim(candidate).roots)]
+            repeated = not said.isdisjoint(same)
+            said.update(same)
+            earlier = [lookalikes[other] for other in twins if other in shown]
+            if repeated or sum(distance <= weights.VERY_ALIKE for distance in earlier) >= 2:
+                continue
+            winner = max(same, key=_precedence)
+            # A turn gives its place to the fact distilled from it, and comes back as a rewording.
+            facts = [other for other in twins if _is_fact(other) and other not in said]
+            if facts and not earlier and not _is_fact(winner):
+                said.add(facts[0])
+                shown.add(facts[0])
+                earlier = [lookalikes[facts[0]]]
+                yield facts[0].match(score)
+        shown.add(winner)
+        said.add(winner)
+        if earlier:
+            heapq.heappush(waiting, (-weights.REPEAT_SHARE * score, place, winner))
+        else:
+            yield winner.match(score)
+    for score, _, rewording in sorted(waiting):
+        yield rewording.match(-score)
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
-    entry: Entry
+class _Claim:
+    text: str
     words: list[str]
     roots: frozenset[str]
-    names: set[str]
 
     @classmethod
-    def of(cls, entry: Entry, text: str) -> "Claim":
+    def of(cls, candidate: Candidate) -> "_Claim":
+        entry = candidate.entry
+        text = entry.text[slice(*candidate.span)]
         found = [
             "like" if word in english.LIKING else word for word in words(text) if word not in english.FILLER
         ]
         speaker = words(entry.speaker or "") if is_name(entry.speaker) else []
-        return cls(entry, found, frozenset(stem[:_ROOT] for stem in stems(found + speaker)), names(text))
+        roots = {stem[:_ROOT] if stem.isalpha() else stem for stem in stems(found + speaker)}
+        # What a long memory says beyond this passage is unknown, so it matches only its own text.
+        return cls(text, found, frozenset(roots if len(entry.spans) == 1 else {*roots, entry.text}))
 
-    @property
-    def precedence(self) -> tuple[bool, int, int, int]:
-        """Of two that say the same, a fact beats a turn, a reinforced procedure another, and new beats old."""
-        entry = self.entry
-        reinforcements = entry.reinforcements if entry.tier is Tier.PROCEDURAL else 0
-        return entry.tier is not Tier.EPISODIC, reinforcements, entry.at, entry.seq
-
-
-def likeness(a: Claim, b: Claim, distance: float) -> Likeness:
-    """For two claims with the same marks, whose vectors are `distance` apart on a scale from 0 to 1."""
-    if 2 * len(a.roots & b.roots) < min(len(a.roots), len(b.roots)) or (
-        a.names - b.names and b.names - a.names
-    ):
-        return Likeness.DIFFERENT
-    ours, theirs = _differing(a.words, b.words)
-    if a.roots == b.roots:
-        # "tea over coffee" and "coffee over tea"
-        exchanged = sorted(ours) == sorted(theirs) and len(ours) > 2
-        return Likeness.DIFFERENT if exchanged or (ours and not a.roots) else Likeness.SAME
-    swapped = len(ours) <= 2 and len(theirs) <= 2 and a.roots - b.roots and b.roots - a.roots
-    if swapped and distance * (len(a.roots) + 1) > weights.SWAP:
-        return Likeness.DIFFERENT
-    return Likeness.REWORDED
+    def resembles(self, other: "_Claim", distance: float) -> bool:
+        """Whether the two probably say the same. Their numbers and negations are known to agree."""
+        if 2 * len(self.roots & other.roots) < min(len(self.roots), len(other.roots)):
+            return False
+        ours, theirs = _differing(self.words, other.words)
+        if not (ours or theirs):
+            return bool(self.words) or self.text == other.text
+        if len(ours) > 2 and sorted(ours) == sorted(theirs):  # "tea over coffee" and "coffee over tea"
+            return False
+        swapped = (
+            len(ours) <= 2 and len(theirs) <= 2 and self.roots - other.roots and other.roots - self.roots
+        )
+        if swapped and distance * (len(self.roots) + 1) > weights.SWAP:
+            return False
+        our_names, their_names = names(self.text), names(other.text)
+        return bool(self.roots) and not (our_names - their_names and their_names - our_names)
 
 
-def same_occasion(a: Entry, b: Entry) -> bool:
+def _same_occasion(a: Entry, b: Entry, distance: float) -> bool:
     """Episodes on different days, or from different speakers, are different events whatever their words."""
     if a.tier is Tier.EPISODIC and b.tier is Tier.EPISODIC:
-        return a.at // DAY == b.at // DAY and a.speaker == b.speaker
+        return distance <= weights.VERY_ALIKE and a.at // DAY == b.at // DAY and a.speaker == b.speaker
     return a.speaker == b.speaker or None in (a.speaker, b.speaker)
+
+
+def _is_fact(candidate: Candidate) -> bool:
+    return candidate.entry.tier is not Tier.EPISODIC
+
+
+def _precedence(candidate: Candidate) -> tuple[bool, int, int, int]:
+    """A fact beats a turn, a reinforced procedure beats another, and new beats old."""
+    entry = candidate.entry
+    return _is_fact(candidate), entry.reinforcements * (entry.tier is Tier.PROCEDURAL), entry.at, entry.seq
 
 
 def _differing(a: list[str], b: list[str]) -> tuple[list[str], list[str]]:

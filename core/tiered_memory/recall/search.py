@@ -10,6 +10,7 @@ from tiered_memory.recall.index import ScopeIndex
 from tiered_memory.recall.match import Match
 from tiered_memory.recall.packing import Block, Packer
 from tiered_memory.recall.query import Search, prepare
+from tiered_memory.recall.repeats import without_repeats
 from tiered_memory.recall.working import newest_first
 
 __all__ = ["Block", "Match", "Search", "best", "fit", "prepare"]
@@ -22,8 +23,10 @@ _PINNED_SCORE = 0.5  # when there is no question to score it against
 
 def best(index: ScopeIndex, scratch: Sequence[Entry], search: Search, k: int) -> list[Match]:
     pinned, others = _lasting(index, search, k)
-    found = sorted((m for m in chain(pinned, islice(others, k)) if _passes(m, search)), key=_by_score)
-    recent = [match for match in newest_first(scratch, search) if _passes(match, search)]
+    found = sorted(
+        (m for m in chain(pinned, islice(others, k)) if m.similarity >= search.floor), key=_by_score
+    )
+    recent = [match for match in newest_first(scratch, search) if match.similarity >= search.floor]
     del recent[max(k // _WORKING_SHARE, k - len(found)) :]
     return sorted(found[: k - len(recent)] + recent, key=_by_score)
 
@@ -33,9 +36,9 @@ def fit(
 ) -> Block:
     pinned, others = _lasting(index, search, budget // _TOKENS_A_HIT)
     working = newest_first(scratch, search)
-    packer = Packer(budget, count, search.question.terms if search.question else ())
+    packer = Packer(budget, count, search.question.terms if search.question else (), index.line_costs(count))
     packer.pin(pinned + [match for match in working if match.entry.pinned])
-    recent = (match for match in working if not match.entry.pinned and _passes(match, search))
+    recent = (match for match in working if not match.entry.pinned and match.similarity >= search.floor)
     left_over = packer.fill(recent, packer.room // _WORKING_SHARE)
     packer.fill(others, packer.room)
     packer.fill(chain(left_over, recent), packer.room)
@@ -52,13 +55,7 @@ def _lasting(index: ScopeIndex, search: Search, expected: int) -> tuple[list[Mat
             ()
         )
     candidates = Candidates(index, search, search.question, allowed)
-    if pinned:
-        candidates.passing[pinned] = False
-    return [candidates.match(slot) for slot in pinned], candidates.best_first(expected + _LOOKAHEAD)
-
-
-def _passes(match: Match, search: Search) -> bool:
-    return search.threshold is None or search.threshold <= 0 or match.similarity >= search.threshold
+    return candidates.matches(pinned), without_repeats(candidates.relevant(expected + _LOOKAHEAD, pinned))
 
 
 def _by_score(match: Match) -> float:

@@ -8,7 +8,7 @@ from itertools import pairwise
 import regex
 import Stemmer
 
-from tiered_memory.recall.english import STOP_WORDS
+from tiered_memory.recall.english import CONTRASTS, STOP_WORDS
 
 # Scripts written without spaces, and Korean, whose particles join their words.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
@@ -19,8 +19,8 @@ _WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*|\p{Emoji_Presentation}")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}\p{Arabic}\p{Hebrew}])\p{Mn}+")
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
 _CODE = re.compile(r"(?<![a-z0-9])[a-z0-9]++(?:[-_./:,][a-z0-9]++)+")
-_DIGIT = re.compile(r"[0-9]")
-_NAME = regex.compile(r"(?<=[\w,][ \"'“‘(]{1,2})\p{Lu}\w+|\b(?=\w{0,32}\d)[\dA-Za-z]{4,}")
+_NAME = re.compile(r"[\w,] [\"'“‘(]?(?=([^\W\d_a-z]\w+))")
+_DIGIT = re.compile(r"\d")
 _LANGUAGES = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi"}
 
 
@@ -72,4 +72,13 @@ def codes(text: str) -> set[str]:
 
 def names(text: str) -> set[str]:
     """The terms that look like a name or a code: capitalised within a sentence, or long and with a digit."""
-    return stems(words(" ".join(_NAME.findall(text)))) | codes(text)
+    found = [word for word in _NAME.findall(text) if word[0].isupper()]
+    if _DIGIT.search(text):
+        found += [word for word in _ASCII_WORD.findall(text.lower()) if len(word) > 3 and not word.isalpha()]
+    return stems(words(" ".join(found))) | codes(text)
+
+
+def marks(found: list[str]) -> int:
+    """A hash of a text's numbers and negations. Texts whose marks differ are never repeats."""
+    marked = [word for word in found if word in CONTRASTS or (not word.isalpha() and _DIGIT.search(word))]
+    return hash(tuple("not" if word in ("t", "cannot") else word for word in marked))

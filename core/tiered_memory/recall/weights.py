@@ -38,19 +38,24 @@ RERANK_DEPTH = 30
 RERANK = 2.0  # for one standard deviation of its scores
 
 # The gate, in standard deviations above the cosine of unrelated texts
-GATE = 1.3  # for a scope of one
-GATE_GROWTH = 0.45  # each time the scope grows by a factor of e
-GATE_WORDS = 3.0  # for holding all of the question's words
+GATE = {20: 2.2, 600: 3.8, 100_000: 4.8}  # by the number of memories
+GATE_TURNS = {20: 2.2, 600: 4.3, 100_000: 5.3}  # chat resembles anything more than facts do
+GATE_WORDS = 2.0  # for holding all of the question's words
 GATE_NAME = 3.0  # for holding a rare name or code from the question
 GATE_DATE = 3.0
-GATE_IMPORTANCE = 2.5  # for an importance of 1
+GATE_IMPORTANCE = 1.0  # for an importance of 1
 RARE = 3  # the most passages that a rare term is in, plus one in a hundred
-KEEP = 0.5  # once the gate is open, the points that each hit needs
-KEEP_SHARE = 0.3  # and, in a small scope, its share of the best hit's
+GATE_DEPTH = 32  # how many of the best-ranked memories may open it
 
-# Near-repeats, by how far their cosine is from chance towards 1
-ALIKE = 0.7
-SAME = 0.82
+# Once the gate is open, a hit must be this far from the scope's usual points towards the best hit's
+KEEP = 0.37  # in a tiny scope; it falls to 0 in a large one
+KEEP_SESSION = 0.5  # how much the session's points count towards that, in a large scope
+FEW = 2  # imaginary memories with no points, which keep a tiny scope's usual low
+SURE = 1.0  # or it must clear the gate by this much
+
+# Near-repeats, by the distance between their vectors: 0 is identical and 1 is chance
+ALIKE = 0.3
+VERY_ALIKE = 0.18
 SWAP = 0.3  # the distance, times the length in terms, beyond which a swapped word is no synonym
 REPEAT_SHARE = 0.6  # of its score, that a rewording of a better hit keeps
 
