@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, StrEnum
+from functools import cached_property
 from typing import Any, Final
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -81,9 +82,14 @@ class Context:
 
     text: str
     tokens: int
-    hits: list[Hit]
     budget: int
+    _hits: Callable[[], list[Hit]] = field(repr=False, compare=False)
     _refit: Callable[[int], "Context"] = field(repr=False, compare=False)
+
+    @cached_property
+    def hits(self) -> list[Hit]:
+        """Made on first use, since most callers want only the text."""
+        return self._hits()
 
     def within(self, budget: int) -> "Context":
         """This block without its weakest memories, so that it fits a smaller budget."""

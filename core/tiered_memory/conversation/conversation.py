@@ -200,4 +200,4 @@ class Conversation:
 
 
 def _nothing(budget: int) -> Context:
-    return Context("", 0, [], budget, _nothing)
+    return Context("", 0, budget, list, _nothing)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tiered_memory.engine.engine import Use
 from tiered_memory.engine.view import View
@@ -47,14 +48,13 @@ def context(workspace: Workspace, question: Question, budget: int, k: int | None
         uses = _count_uses(workspace, view, block.matches)
 
     def as_context(block: Block, budget: int) -> Context:
-        hits = _hits(block.matches, question.address.scope, uses)
+        hits = partial(_hits, block.matches, question.address.scope, uses)
         return Context(
-            block.text, block.tokens, hits, budget, lambda less: as_context(block.within(less), less)
+            block.text, block.tokens, budget, hits, lambda less: as_context(block.within(less), less)
         )
 
-    result = as_context(block, budget)
-    workspace.report("recall", question.address, [hit.id for hit in result.hits], started, block.tokens)
-    return result
+    workspace.report("recall", question.address, list(uses), started, block.tokens)
+    return as_context(block, budget)
 
 
 def _prepare(workspace: Workspace, question: Question) -> Search:

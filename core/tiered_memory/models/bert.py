@@ -54,7 +54,7 @@ class Bert:
         return output
 
     def _norm(self, name: str, x: Vectors) -> Vectors:
-        x = x - x.mean(-1, keepdims=True)
+        x -= x.mean(-1, keepdims=True)
         x /= np.sqrt((x * x).mean(-1, keepdims=True) + self._config["layer_norm_eps"])
         x *= self._tensors[f"{name}.LayerNorm.weight"]
         x += self._tensors[f"{name}.LayerNorm.bias"]

@@ -1,13 +1,12 @@
 """The best-ranked memories of a scope, a batch at a time, so that little is worked out for the rest."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tiered_memory.entry import Entry, Span
+from tiered_memory.entry import Vectors
 from tiered_memory.models.reranker import Reranker
 from tiered_memory.recall import weights
 from tiered_memory.recall.gate import Gate
@@ -15,28 +14,16 @@ from tiered_memory.recall.index import ScopeIndex
 from tiered_memory.recall.match import Match
 from tiered_memory.recall.passages import passage_texts
 from tiered_memory.recall.query import Question, Search
-from tiered_memory.recall.ranking import RERANKER, SIGNALS, best_passage, rank
+from tiered_memory.recall.ranking import RERANKER, Points, best_passage, rank
+
+Slots: TypeAlias = NDArray[np.intp]
+Lookalikes: TypeAlias = Mapping[
+    Match, float
+]  # with close vectors and the same marks, and the distance to each
 
 _LEAST_POINTS = 0.01
 _LARGEST_BATCH = 256
 _ROUNDING = 1e-5
-
-
-@dataclass(slots=True, eq=False)
-class Candidate:
-    entry: Entry
-    span: Span  # its best passage
-    score: float
-    similarity: float
-    points: list[float]  # by signal, none below 0
-
-    def match(self, score: float) -> Match:
-        scale = score / sum(self.points)
-        why = {signal: points * scale for signal, points in zip(SIGNALS, self.points, strict=True) if points}
-        return Match(self.entry, self.span, score, self.similarity, why)
-
-
-Lookalikes: TypeAlias = dict[Candidate, float]  # those with close vectors and the same marks, and how far off
 
 
 class Candidates:
@@ -45,108 +32,110 @@ class Candidates:
     ) -> None:
         self._index, self._search, self._question, self._allowed = index, search, question, allowed
         self._ranking = rank(index, question, allowed, search.now)
-        self._total = self._ranking.points.sum(0)
+        self._total: Points = self._ranking.points.sum(0)
 
-    def matches(self, slots: list[int]) -> list[Match]:
-        """These memories, whether or not they are relevant."""
-        found = self._describe(np.array(slots), self._rows(np.array(slots))) if slots else []
-        return [candidate.match(candidate.score) for candidate in found]
-
-    def relevant(self, expected: int, apart: list[int]) -> Iterator[tuple[Candidate, Lookalikes]]:
-        """Best first. `expected` is about how many the caller will take, and `apart` is not wanted."""
-        index, search = self._index, self._search
-        pool = self._allowed.copy()
-        if search.floor > -1:
-            pool &= (
-                best_passage(index, (index.matrix @ search.vector).astype(float)) >= search.floor - _ROUNDING
+    def matches(self, slots: Slots) -> tuple[list[Match], Slots]:
+        """These memories, whether or not they are relevant, and the row of the best passage of each."""
+        index, vector = self._index, self._search.vector
+        rows = index.links["first_row"][slots]
+        matches = []
+        for place, (slot, total, cosine, points) in enumerate(
+            zip(
+                slots.tolist(),
+                self._total[slots].tolist(),
+                np.vecdot(index.matrix[rows], vector).tolist(),
+                self._ranking.points[:, slots].T.tolist(),
+                strict=True,
             )
-        if apart:
-            pool[apart] = False
-        gate = Gate(index, self._question, self._ranking, self._allowed, search.now)
+        ):
+            entry, passage = index.entries[slot], 0
+            if len(entry.spans) > 1:
+                passage, cosine = (
+                    int(self._ranking.by_row[index.rows_of(slot)].argmax()),
+                    self._cosine(slot, vector),
+                )
+                rows[place] += passage
+            matches.append(Match(entry, entry.spans[passage], _score(total), min(cosine, 1.0), points))
+        return matches, rows
+
+    def relevant(self, expected: int, apart: list[int]) -> Iterator[tuple[Match, Lookalikes]]:
+        """Best first. `expected` is about how many the caller will take, and `apart` is not wanted."""
+        search, floor, pool = self._search, self._search.floor, self._pool(apart)
         size = min(max(expected, weights.GATE_DEPTH), _LARGEST_BATCH)
         slots = self._top(pool, size)
-        opener = None
-        if search.threshold is None:
-            opener = next(
-                (s for s in slots[: weights.GATE_DEPTH].tolist() if gate.opens_for(s, self._cosine(s))), None
-            )
-            if opener is None:
-                return
+        gate = Gate(self._index, self._question, self._ranking, self._allowed, search.now)
+        openers = (
+            s
+            for s in slots[: weights.GATE_DEPTH].tolist()
+            if gate.opens_for(s, self._cosine(s, self._question.aim))
+        )
+        opener = next(openers, None) if search.threshold is None else None
+        if opener is None and search.threshold is None:
+            return
         if search.reranker and len(slots) > 1:
-            self._rerank(search.reranker, slots[: weights.RERANK_DEPTH])
+            self._rerank(search.reranker, self._top(pool, weights.RERANK_DEPTH))
             slots = self._top(pool, size)
-        earlier: dict[int, Candidate] = {}  # by row
+        seen: list[Match] = []
+        seen_rows = slots[:0]
         while len(slots):
-            rows = self._rows(slots)
-            batch = self._describe(slots, rows)
-            earlier = dict(list(earlier.items())[-_LARGEST_BATCH:]) | dict(
-                zip(rows.tolist(), batch, strict=True)
+            batch, rows = self.matches(slots)
+            seen, seen_rows = (
+                seen[-_LARGEST_BATCH:] + batch,
+                np.concatenate([seen_rows[-_LARGEST_BATCH:], rows]),
             )
-            lookalikes = self._lookalikes(earlier)
-            kept = False
-            for slot, candidate in zip(slots.tolist(), batch, strict=True):
-                if candidate.similarity >= search.floor and (
-                    opener in (None, slot) or gate.keeps(slot, candidate.similarity)
+            lookalikes, kept = self._lookalikes(seen, seen_rows), False
+            for slot, match in zip(slots.tolist(), batch, strict=True):
+                if match.similarity >= floor and (
+                    opener in (None, slot) or gate.keeps(slot, match.similarity)
                 ):
                     kept = True
-                    yield candidate, lookalikes.get(candidate, {})
+                    yield match, lookalikes.get(match, {})
             if not kept:
                 return
             pool[slots] = False
             slots = self._top(pool, size := min(2 * size, _LARGEST_BATCH))
 
-    def _top(self, pool: NDArray[np.bool_], count: int) -> NDArray[np.intp]:
+    def _pool(self, apart: list[int]) -> NDArray[np.bool_]:
+        pool = self._allowed.copy()
+        if self._search.floor > 0:
+            cosines = self._index.matrix.dot(self._search.vector).astype(np.float64)
+            pool &= best_passage(self._index, cosines) >= self._search.floor - _ROUNDING
+        if apart:
+            pool[apart] = False
+        return pool
+
+    def _top(self, pool: NDArray[np.bool_], count: int) -> Slots:
         """The best slots in order. Of equals, the later comes first."""
-        slots = pool.nonzero()[0]
+        slots: Slots = pool.nonzero()[0]
         if len(slots) > count:
             totals = self._total[slots]
             slots = slots[totals >= np.partition(totals, -count)[-count]]
-        return slots.take(self._total[slots].argsort(kind="stable")[: -count - 1 : -1])
+        slots = slots[self._total[slots].argsort(kind="stable")]
+        return slots[: -count - 1 : -1]
 
-    def _rows(self, slots: NDArray[np.intp]) -> NDArray[np.intp]:
-        """The best passage of each."""
-        if self._index.rows == self._index.slots:
-            return slots
-        ranges = map(self._index.rows_of, slots.tolist())
-        return np.array([rows.start + self._ranking.by_row[rows].argmax() for rows in ranges])
+    def _cosine(self, slot: int, vector: Vectors) -> float:
+        return float(max(np.vecdot(self._index.matrix[self._index.rows_of(slot)], vector).tolist()))
 
-    def _cosine(self, slot: int) -> float:
-        return float(max((self._index.matrix[self._index.rows_of(slot)] @ self._question.aim).tolist()))
-
-    def _describe(self, slots: NDArray[np.intp], rows: NDArray[np.intp]) -> list[Candidate]:
-        index, vector = self._index, self._search.vector
-        totals = np.maximum(self._total[slots], _LEAST_POINTS)
-        candidates = []
-        for slot, passage, score, similarity, points in zip(
-            slots.tolist(),
-            (rows - index.links["first_row"][slots]).tolist(),
-            (totals / (totals + weights.HALF_SCORE)).tolist(),
-            np.vecdot(index.matrix[rows], vector).tolist(),
-            np.maximum(self._ranking.points[:, slots], 0).T.tolist(),
-            strict=True,
-        ):
-            entry = index.entries[slot]
-            if len(entry.spans) > 1:
-                similarity = float(np.vecdot(index.matrix[index.rows_of(slot)], vector).max())
-            candidates.append(Candidate(entry, entry.spans[passage], score, min(similarity, 1.0), points))
-        return candidates
-
-    def _lookalikes(self, by_row: dict[int, Candidate]) -> dict[Candidate, Lookalikes]:
-        rows, candidates = np.array(list(by_row)), list(by_row.values())
-        vectors, marks = self._index.matrix[rows], self._index.row_fields["marks"][rows]
-        cosines = vectors @ vectors.T
+    def _lookalikes(self, matches: list[Match], rows: Slots) -> dict[Match, dict[Match, float]]:
+        vectors, marks = self._index.matrix[rows], self._index.row_fields["marks"][rows].tolist()
+        cosines = vectors.dot(vectors.T)
         scale = max(1 - self._question.chance.mean, 0.01)  # so that a distance of 1 is chance
-        ours, theirs = ((cosines >= 1 - weights.ALIKE * scale) & (marks[:, None] == marks)).nonzero()
-        found: dict[Candidate, Lookalikes] = {}
+        ours, theirs = (cosines >= 1 - weights.ALIKE * scale).nonzero()
+        found: dict[Match, dict[Match, float]] = {}
         for i, j in zip(ours.tolist(), theirs.tolist(), strict=True):
-            if i != j:
-                found.setdefault(candidates[i], {})[candidates[j]] = (1 - cosines.item(i, j)) / scale
+            if i != j and marks[i] == marks[j]:
+                found.setdefault(matches[i], {})[matches[j]] = (1 - cosines.item(i, j)) / scale
         return found
 
-    def _rerank(self, reranker: Reranker, slots: NDArray[np.intp]) -> None:
-        found = self._describe(slots, self._rows(slots))
-        texts = [passage_texts(each.entry.text, each.entry.speaker, [each.span])[0] for each in found]
+    def _rerank(self, reranker: Reranker, slots: Slots) -> None:
+        matches, _ = self.matches(slots)
+        texts = [passage_texts(match.entry.text, match.entry.speaker, [match.span])[0] for match in matches]
         scores = reranker.scores(self._question.text, texts)
         points = (scores - scores.min()) * (weights.RERANK / (scores.std() or 1))
         self._ranking.points[RERANKER, slots] = points
         self._total[slots] += points
+
+
+def _score(points: float) -> float:
+    points = points if points > _LEAST_POINTS else _LEAST_POINTS
+    return points / (points + weights.HALF_SCORE)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tiered_memory.recall import english, standing, weights
 from tiered_memory.recall.index import ScopeIndex
 from tiered_memory.recall.query import Question
-from tiered_memory.recall.ranking import DATE, SESSION, Ranking
+from tiered_memory.recall.ranking import DATE, SESSION, Points, Ranking
 from tiered_memory.recall.terms import names
 
 
@@ -23,12 +23,13 @@ class Gate:
         self._index, self._question, self._ranking = index, question, ranking
         # The best of many unrelated memories scores higher. Facts are counted apart, lest turns drown them.
         count = int(np.count_nonzero(allowed))
-        turns = int(np.count_nonzero(allowed & index.links["turn"]))
+        everything = count == len(index.entries)
+        turns = index.turns if everything else int(np.count_nonzero(allowed & index.links["turn"]))
         self._bars = {True: _bar(weights.GATE_TURNS, turns), False: _bar(weights.GATE, count - turns)}
         # "What did I do today?" asks about the past, and "What is the weather today?" does not.
         self._looks_back = any(end <= now or question.words & english.PAST for _, end in question.periods)
-        self._points = ranking.points[:SESSION].sum(0)
-        self._points += ranking.points[SESSION] * (weights.KEEP_SESSION * ranking.trust**4)
+        content = np.array([1.0] * SESSION + [weights.KEEP_SESSION * ranking.trust**4])
+        self._points: Points = content.dot(ranking.points[: SESSION + 1])
         rivals = self._points[allowed]
         usual = float(rivals.sum()) / (count + weights.FEW)
         self._floor = usual + weights.KEEP * (1 - ranking.trust) * (float(rivals.max()) - usual)

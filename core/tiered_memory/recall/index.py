@@ -39,8 +39,8 @@ _FIELDS = np.dtype(
 _LINKS = np.dtype(
     [
         *((name, np.intp) for name in ("first_row", "speaker", "thread", "previous", "next")),
-        ("kind", np.float32),
-        *((name, np.bool_) for name in ("turn", "asks", "assistant")),
+        *((name, np.float64) for name in ("kind", "kind_and_role")),
+        *((name, np.bool_) for name in ("turn", "asks")),
     ],
     align=True,
 )
@@ -89,7 +89,7 @@ class ScopeIndex:
         self.speakers: Groups[tuple[str, ...]] = Groups()
         self.threads: Groups[Hashable] = Groups()
         self.slots = self.rows = 0  # in use, counting those of removed memories
-        self.passages = 0
+        self.passages = self.turns = 0  # of the memories that are here
         self._slot_of: dict[Key, int] = {}
         self._current: dict[str, int] = {}
         self._fields = np.zeros(0, _FIELDS)
@@ -123,7 +123,7 @@ class ScopeIndex:
             until,
             expires_at,
             _TIERS[entry.tier],
-            entry.importance,
+            standing.importance(entry),
             standing.use(entry),
         )
         (self.pinned.add if entry.pinned else self.pinned.discard)(slot)
@@ -149,6 +149,7 @@ class ScopeIndex:
         if self._current.get(entry.id) == slot:
             del self._current[entry.id]
         self.passages -= len(entry.spans)
+        self.turns -= standing.is_turn(entry)
         self._entry_bytes -= _size(entry)
         if self.passages < self.rows / 2:
             self._reclaim()
@@ -248,13 +249,14 @@ class ScopeIndex:
         turn = standing.is_turn(entry)
         kind = standing.kind(entry, self.threads.size(_thread(entry)))
         previous = previous if turn else NONE
-        asks, assistant = turn and standing.asks(entry), entry.speaker == "assistant"
-        self._links[slot] = rows.start, speaker, thread, previous, NONE, kind, turn, asks, assistant
+        traits = kind, kind + standing.role(entry), turn, turn and standing.asks(entry)
+        self._links[slot] = rows.start, speaker, thread, previous, NONE, *traits
         if previous != NONE:
             self._links["next"][previous] = slot
         self._slot_of[entry.key] = slot
         self.slots, self.rows = slot + 1, rows.stop
         self.passages += len(entry.spans)
+        self.turns += turn
         return slot
 
     def _set_vectors(self, rows: slice, vectors: Vectors) -> None:
@@ -269,7 +271,7 @@ class ScopeIndex:
             self._links["next"][previous] = following
         if following != NONE:
             self._links["previous"][following] = previous
-        self._links[slot] = first_row, NONE, NONE, NONE, NONE, 0, False, False, False
+        self._links[slot] = first_row, NONE, NONE, NONE, NONE, 0, 0, False, False
 
     def _reclaim(self) -> None:
         untils = self.fields["until"].tolist()

@@ -10,15 +10,11 @@ from numpy.typing import NDArray
 from tiered_memory.recall import weights
 from tiered_memory.recall.dates import DAY
 from tiered_memory.recall.index import NONE, ScopeIndex
+from tiered_memory.recall.match import SIGNALS
 from tiered_memory.recall.query import Question
 
 Points: TypeAlias = NDArray[np.float64]
 
-# The first six come from the question's content. The rest only put what those found in order.
-SIGNALS = (
-    *("meaning", "words", "neighbours", "date", "speaker", "session"),
-    *("source", "importance", "use", "recency", "reranker"),
-)
 MEANING, WORDS, NEIGHBOURS, DATE, SPEAKER, SESSION, SOURCE, IMPORTANCE, USE, RECENCY, RERANKER = range(
     len(SIGNALS)
 )
@@ -32,35 +28,44 @@ class Ranking:
     trust: float  # in the scope's own statistics, from 0 to 1
 
 
+@dataclass(slots=True)
+class _Found:
+    """Where the question's terms occur."""
+
+    shares: Points  # each known term's share of the rarity of all the terms
+    terms: NDArray[np.intp]  # for each occurrence, which of those it is
+    rows: NDArray[np.intp]  # and where
+    scale: float  # brings the shares to unit length, so that words weigh alike in long and short questions
+
+
 def rank(index: ScopeIndex, question: Question, allowed: NDArray[np.bool_], now: int) -> Ranking:
     trust = index.passages / (index.passages + weights.SMALL_SCOPE)
     fields, links = index.fields, index.links
-    points = np.zeros((len(SIGNALS), index.slots))
-    held, nearby, norm, total = _words(index, question, allowed)
+    found = _find(index, question)
+    covered = np.bincount(found.rows, found.shares[found.terms], index.rows).astype(np.float64, copy=False)
     # In a small scope every word is rare, so words count only as far as they cover the question.
-    words = held * (trust**2 + held * ((1 - trust**2) / total)) * (weights.WORDS / norm)
+    words = covered * (trust**2 + (1 - trust**2) * covered) * (weights.WORDS * found.scale)
     by_row = _meaning(index, question, trust) + words
-    held = best_passage(index, held)
-    relevance = best_passage(index, by_row)
+    relevance, coverage = best_passage(index, by_row), best_passage(index, covered)
+    lent = np.maximum(relevance, 0) * allowed  # what a filter hides lends nothing to those around it
+
+    points = np.zeros((len(SIGNALS), index.slots))
     points[WORDS] = best_passage(index, words)
     points[MEANING] = relevance - points[WORDS]
-    lent = np.maximum(relevance, 0) * allowed  # what a filter hides lends nothing to its neighbours
-    points[NEIGHBOURS] = np.maximum(nearby - held, 0) * (trust * weights.NEARBY_WORDS / norm) + _answers(
-        index, lent
-    )
-    points[SESSION] = _session(index, lent) * (trust * weights.SESSION)
+    if index.turns:
+        nearby = np.maximum(_nearby_coverage(index, found, allowed) - coverage, 0)
+        points[NEIGHBOURS] = nearby * (trust * weights.NEARBY_WORDS * found.scale) + _answers(index, lent)
     if question.periods:
         points[DATE] = weights.DATE * _closeness(fields["at"], question)
-    if index.speakers.members:
-        points[SPEAKER] = trust * weights.SPEAKER * _named_speaker(index, question)
-    points[SOURCE] = links["kind"]
-    if not question.asks_assistant:
-        points[SOURCE] += weights.NOT_ASSISTANT * ~links["assistant"]
-    points[SOURCE] *= trust
-    points[IMPORTANCE] = weights.IMPORTANCE * fields["importance"]
+    for speaker in _named_speakers(index, question):
+        points[SPEAKER] += (links["speaker"] == speaker) * (trust * weights.SPEAKER)
+    points[SESSION] = _best_in_session(index, lent) * (trust * weights.SESSION)
+    points[SOURCE] = trust * (links["kind"] if question.asks_assistant else links["kind_and_role"])
+    points[IMPORTANCE] = fields["importance"]
     points[USE] = fields["use"]
-    points[RECENCY] = weights.RECENCY / (1 + np.abs(now - fields["at"]) / (weights.RECENCY_DAYS * DAY))
-    return Ranking(points, by_row, held / total, trust)
+    half_life = weights.RECENCY_DAYS * DAY
+    points[RECENCY] = weights.RECENCY * half_life / (np.abs(fields["at"] - now) + half_life)
+    return Ranking(points, by_row, coverage, trust)
 
 
 def best_passage(index: ScopeIndex, by_row: Points) -> Points:
@@ -73,86 +78,76 @@ def _meaning(index: ScopeIndex, question: Question, trust: float) -> Points:
 
     A small scope's mean and spread say little, so they are mixed with those of unrelated texts.
     """
-    centre = index.vector_sum / index.passages
-    aim = question.aim - trust * centre
-    products = (index.matrix @ aim.astype(np.float32)).astype(np.float64)
-    mean = float(centre @ aim)
-    spread = math.sqrt(max(float(products @ products) / index.passages - mean * mean, 0))
-    by_chance = mean - float(centre @ question.aim) + question.chance.mean
-    products -= trust * mean + (1 - trust) * by_chance
-    products /= max(trust * spread + (1 - trust) * question.chance.spread, question.chance.spread / 2)
+    chance, centre = question.chance, (index.vector_sum / index.passages).astype(np.float32)
+    aim = question.aim - np.float32(trust) * centre
+    products: Points = index.matrix.dot(aim).astype(np.float64)
+    mean = float(centre.dot(aim))
+    spread = math.sqrt(max(float(products.dot(products)) / index.passages - mean**2, 0))
+    products -= mean - (1 - trust) * (float(centre.dot(question.aim)) - chance.mean)
+    products /= max(trust * spread + (1 - trust) * chance.spread, chance.spread / 2)
     return products
 
 
-def _words(
-    index: ScopeIndex, question: Question, allowed: NDArray[np.bool_]
-) -> tuple[Points, Points, float, float]:
-    """The summed rarity of the question's terms in each row, and in each slot's stretch of conversation.
+def _find(index: ScopeIndex, question: Question) -> _Found:
+    known, total = [], 0.0
+    for term, weight in sorted(question.terms.items()):
+        frequency = index.postings.frequency(term)
+        rarity = weight * math.log((index.passages + 1) / (frequency + 0.5))  # as in BM25
+        total += rarity
+        if frequency:
+            known.append((rarity, term))
+    known = sorted(known)[-weights.MOST_TERMS :]
+    rarities = [rarity for rarity, _ in known]
+    terms, rows = index.postings.find([term for _, term in known])
+    return _Found(
+        np.array([rarity / total for rarity in rarities]), terms, rows, total / math.hypot(1, *rarities)
+    )
 
-    Then the length of the known terms' rarities as a vector, and the sum over all terms.
-    """
-    frequencies = {term: index.postings.frequency(term) for term in question.terms}
-    rarity = {
-        term: question.terms[term] * math.log((index.passages + 1) / (frequency + 0.5))
-        for term, frequency in frequencies.items()
-    }
-    known = sorted((term for term in rarity if frequencies[term]), key=lambda term: (-rarity[term], term))
-    del known[weights.MOST_TERMS :]
-    total = sum(rarity.values()) or 1.0
-    if not known:
-        return np.zeros(index.rows), np.zeros(index.slots), 1.0, total
-    rarities = np.array([rarity[term] for term in known])
-    which, rows = index.postings.find(known)
-    held = np.bincount(rows, rarities[which], index.rows).astype(np.float64, copy=False)
-    slots = index.row_fields["slot"][rows]
+
+def _nearby_coverage(index: ScopeIndex, found: _Found, allowed: NDArray[np.bool_]) -> Points:
+    """How much of the question is covered by a turn, the two before it and the one after it."""
+    slots = index.row_fields["slot"][found.rows]
     visible = allowed[slots]
-    which, slots = which[visible], slots[visible]
-    # A term reaches the turn before its own, and the two after. NONE, as an index, is the spare last column.
-    following = index.links["next"]
-    reach = np.zeros((len(known), index.slots + 1))
+    terms, slots = found.terms[visible], slots[visible]
+    previous, following = index.links["previous"], index.links["next"]
+    reached = np.zeros((len(found.shares), index.slots + 1))  # NONE, as an index, is the spare last column
     after = following[slots]
-    for turns in (
-        index.links["previous"][slots],
-        slots,
-        after,
-        np.where(after == NONE, NONE, following[after]),
-    ):
-        reach[which, turns] = 1
-    nearby = (rarities @ reach)[:-1] * index.links["turn"]
-    return held, nearby, math.hypot(1, *rarities.tolist()), total
+    for turns in (previous[slots], slots, after):
+        reached[terms, turns] = 1
+    reached[terms[after != NONE], following[after[after != NONE]]] = 1
+    coverage: Points = found.shares.dot(reached)[:-1] * index.links["turn"]
+    return coverage
 
 
 def _answers(index: ScopeIndex, relevance: Points) -> Points:
     """An answer often shares no words with the question that the turn before it asked."""
     asked = np.zeros(index.slots + 1)
-    np.multiply(relevance, index.links["asks"], out=asked[:-1])
-    return weights.ANSWER * asked.take(index.links["previous"])
+    asked[:-1] = relevance * index.links["asks"]
+    return weights.ANSWER * np.take(asked, index.links["previous"])
 
 
-def _session(index: ScopeIndex, relevance: Points) -> Points:
+def _best_in_session(index: ScopeIndex, relevance: Points) -> Points:
     threads = index.links["thread"]
     best = np.zeros(index.threads.numbered + 1)
     np.maximum.at(best, threads, relevance)
-    best[-1] = 0
-    return np.maximum(best.take(threads), relevance)
+    best[NONE] = 0
+    best = best[threads]
+    return np.maximum(best, relevance, out=best)
 
 
-def _named_speaker(index: ScopeIndex, question: Question) -> Points:
-    named = np.zeros(index.speakers.numbered + 1)
-    shared = {
-        number: len(question.words.intersection(name))
-        for name, (number, _) in index.speakers.members.items()
-        if name and 2 * len(question.words.intersection(name)) >= len(name)
-    }
-    most = max(shared.values(), default=0)  # "Ana Silva" names her, and not Ana Costa
-    named[[number for number, count in shared.items() if count == most]] = 1
-    return named.take(index.links["speaker"])
+def _named_speakers(index: ScopeIndex, question: Question) -> list[int]:
+    """Those with half of their name in the question. "Ana Silva" names her, and not Ana Costa."""
+    named: dict[int, list[int]] = {}
+    for name, (speaker, _) in index.speakers.members.items():
+        if (shared := len(question.words.intersection(name))) and 2 * shared >= len(name):
+            named.setdefault(shared, []).append(speaker)
+    return named[max(named)] if named else []
 
 
 def _closeness(at: NDArray[np.int64], question: Question) -> Points:
-    """1 within a period that the question names, fading outside it."""
+    """1 within a period that the question names, and fading with the days outside it."""
     distance = np.full(len(at), np.inf)
     for start, end in question.periods:
         outside = np.maximum((at - end) / weights.DAYS_AFTER, (start - at) / weights.DAYS_BEFORE)
-        np.minimum(distance, outside, out=distance)
-    return np.where(distance <= 0, 1, 0.8 * np.exp(-distance.clip(0, 50 * DAY) / DAY))
+        np.minimum(distance, outside / DAY, out=distance)
+    return np.where(distance <= 0, 1, weights.NEAR_DATE * np.exp(-distance.clip(0, 50)))

@@ -2,12 +2,11 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 
 from tiered_memory.entry import Entry
 from tiered_memory.recall import english, weights
-from tiered_memory.recall.candidates import Candidate, Lookalikes
+from tiered_memory.recall.candidates import Lookalikes
 from tiered_memory.recall.dates import DAY
 from tiered_memory.recall.match import Match
 from tiered_memory.recall.passages import is_name
@@ -18,16 +17,16 @@ _ROOT = 6  # letters, so that "allergy" and "allergic" agree
 _MOST_LOOKALIKES = 12  # the closest; bounds the work when a scope is all variations of one sentence
 
 
-def without_repeats(candidates: Iterable[tuple[Candidate, Lookalikes]]) -> Iterator[Match]:
+def without_repeats(candidates: Iterable[tuple[Match, Lookalikes]]) -> Iterator[Match]:
     """Of memories in the same words, one is kept. A rewording may say more, so it only moves down."""
-    claim = cache(_Claim.of)
-    waiting: list[tuple[float, int, Candidate]] = []
-    shown: set[Candidate] = set()
-    said: set[Candidate] = set()
+    claim = _Claims().__getitem__
+    waiting: list[tuple[float, int, Match]] = []
+    shown: set[Match] = set()
+    said: set[Match] = set()
     for place, (candidate, lookalikes) in enumerate(candidates):
         while waiting and -waiting[0][0] >= candidate.score:
             score, _, rewording = heapq.heappop(waiting)
-            yield rewording.match(-score)
+            yield replace(rewording, score=-score)
         if candidate in said:
             continue
         winner, score, earlier = candidate, candidate.score, []
@@ -52,15 +51,15 @@ def without_repeats(candidates: Iterable[tuple[Candidate, Lookalikes]]) -> Itera
                 said.add(facts[0])
                 shown.add(facts[0])
                 earlier = [lookalikes[facts[0]]]
-                yield facts[0].match(score)
+                yield replace(facts[0], score=score)
         shown.add(winner)
         said.add(winner)
         if earlier:
             heapq.heappush(waiting, (-weights.REPEAT_SHARE * score, place, winner))
         else:
-            yield winner.match(score)
+            yield winner if winner is candidate else replace(winner, score=score)
     for score, _, rewording in sorted(waiting):
-        yield rewording.match(-score)
+        yield replace(rewording, score=-score)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +69,7 @@ class _Claim:
     roots: frozenset[str]
 
     @classmethod
-    def of(cls, candidate: Candidate) -> "_Claim":
+    def of(cls, candidate: Match) -> "_Claim":
         entry = candidate.entry
         text = entry.text[slice(*candidate.span)]
         found = [
@@ -99,6 +98,11 @@ class _Claim:
         return bool(self.roots) and not (our_names - their_names and their_names - our_names)
 
 
+class _Claims(dict[Match, _Claim]):
+    def __missing__(self, match: Match) -> _Claim:
+        return self.setdefault(match, _Claim.of(match))
+
+
 def _same_occasion(a: Entry, b: Entry, distance: float) -> bool:
     """Episodes on different days, or from different speakers, are different events whatever their words."""
     if a.tier is Tier.EPISODIC and b.tier is Tier.EPISODIC:
@@ -106,11 +110,11 @@ def _same_occasion(a: Entry, b: Entry, distance: float) -> bool:
     return a.speaker == b.speaker or None in (a.speaker, b.speaker)
 
 
-def _is_fact(candidate: Candidate) -> bool:
+def _is_fact(candidate: Match) -> bool:
     return candidate.entry.tier is not Tier.EPISODIC
 
 
-def _precedence(candidate: Candidate) -> tuple[bool, int, int, int]:
+def _precedence(candidate: Match) -> tuple[bool, int, int, int]:
     """A fact beats a turn, a reinforced procedure beats another, and new beats old."""
     entry = candidate.entry
     return _is_fact(candidate), entry.reinforcements * (entry.tier is Tier.PROCEDURAL), entry.at, entry.seq

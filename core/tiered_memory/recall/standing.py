@@ -24,6 +24,15 @@ def kind(entry: Entry, place: int) -> float:
     return weights.OPENING * 3 / (2 + place) + weights.STATEMENT * statement
 
 
+def role(entry: Entry) -> float:
+    """An assistant's replies are long and touch every topic, but say little about the user."""
+    return weights.NOT_ASSISTANT * (entry.speaker != "assistant")
+
+
+def importance(entry: Entry) -> float:
+    return weights.IMPORTANCE * entry.importance
+
+
 def use(entry: Entry) -> float:
     return weights.USE * _saturated(entry.access_count) + weights.REINFORCEMENT * _saturated(
         entry.reinforcements

@@ -16,6 +16,7 @@ SESSION = 0.8  # share of the best points in its session, or on its day
 # What the question names
 SPEAKER = 4.4
 DATE = 6.0
+NEAR_DATE = 0.8  # its share just outside the period
 DAYS_AFTER = 7.0  # people tell of things after they happen, so a date's points fade over days
 DAYS_BEFORE = 3.5
 LEAD_UP = 0.7  # how much the previous turn counts in a follow-up
@@ -45,7 +46,7 @@ GATE_NAME = 3.0  # for holding a rare name or code from the question
 GATE_DATE = 3.0
 GATE_IMPORTANCE = 1.0  # for an importance of 1
 RARE = 3  # the most passages that a rare term is in, plus one in a hundred
-GATE_DEPTH = 32  # how many of the best-ranked memories may open it
+GATE_DEPTH = 24  # how many of the best-ranked memories may open it
 
 # Once the gate is open, a hit must be this far from the scope's usual points towards the best hit's
 KEEP = 0.37  # in a tiny scope; it falls to 0 in a large one
