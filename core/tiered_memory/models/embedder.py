@@ -13,7 +13,7 @@ import numpy as np
 
 from tiered_memory.entry import Vectors
 from tiered_memory.errors import InvalidInputError, ModelError
-from tiered_memory.models.calibration import QUESTIONS, STATEMENTS, Chance
+from tiered_memory.models.calibration import Calibration
 from tiered_memory.models.hub import settings
 from tiered_memory.models.lazy import Lazy
 from tiered_memory.models.transformer import Transformer
@@ -51,7 +51,7 @@ class Embedder:
         self._queries: _Embed = (lambda texts: [query(text) for text in texts]) if query else documents
         self._size: int | None = None
         self._fingerprint: Vectors | None = None
-        self._chance: Chance | None = None
+        self._calibration: Calibration | None = None
         self._lock = threading.Lock()
 
     def documents(self, texts: Sequence[str]) -> Vectors:
@@ -71,14 +71,14 @@ class Embedder:
                 self._fingerprint = self.documents([_FINGERPRINT])[0]
             return self._fingerprint
 
-    def chance(self) -> Chance:
+    def calibration(self) -> Calibration:
         """How similar this embedder finds unrelated texts."""
         with self._lock:
-            if self._chance is None:
-                self._chance = Chance.between(
-                    self._embed(self._queries, list(QUESTIONS)), self.documents(STATEMENTS)
+            if self._calibration is None:
+                self._calibration = Calibration.measure(
+                    functools.partial(self._embed, self._queries), self.documents
                 )
-            return self._chance
+            return self._calibration
 
     def _embed(self, embed: _Embed, texts: list[str]) -> Vectors:
         count = len(texts)

@@ -24,7 +24,10 @@ CONTRASTS = _set(
     third nao nunca nem ni pas jamais non nicht kein keine nie niet не нет 不 没 未 ない せん 안 않"""
 )
 # And two that differ only in these say the same.
-FILLER = _set("user really quite lot much currently always still big person")
+FILLER = _set(
+    """a an the am is are be has have do does m s i me my user it that of in at on for very really quite lot
+    much currently always still"""
+)
 LIKING = _set("like likes love loves enjoy enjoys adore adores prefer prefers preference fan fond")
 
 # These read a message's words, each followed by one space.
@@ -34,10 +37,13 @@ SMALL_TALK = re.compile(
     r"|go (?:on|ahead)|got it|i see|sounds good|great|cool|nice|perfect|alright|wow|hmm+|lol|haha) )+"
 )
 FOLLOW_UP = re.compile(
-    r"^(?:and|but|also|what about|how about|what else|why not) |^why $|\b(?:that|there|this|one|more) $"
-    r"|\b(?:he|him|his|she|her|hers|they|them|their|it|its|those|these|else)\b"
+    r"^(?:and|but|also|what about|how about|what else|why not) |^why $|\b(?:that|there|this|one|it|them) $"
+    r"|\b(?:he|him|his|she|her|hers|else)\b|^(?:\w+ ){0,4}(?:they|them|their|it|its|those|these)\b"
 )
 ASKS_ASSISTANT = re.compile(
     r"\byou (?:\w+ed|said|told|gave|wrote|made)\b|\b(?:did|have) you\b|\b(?:your|our|we|assistant)\b"
+)
+ABOUT_ME = re.compile(
+    r"\b(?:know|remember|recall|learn\w*|tell me|told you) (?:\w+ )?about (?:me|myself) |^who am i $"
 )
 PAST = _set("did was were had happened said told")

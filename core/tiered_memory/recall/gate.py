@@ -26,6 +26,7 @@ class Gate:
         everything = count == len(index.entries)
         turns = index.turns if everything else int(np.count_nonzero(allowed & index.links["turn"]))
         self._bars = {True: _bar(weights.GATE_TURNS, turns), False: _bar(weights.GATE, count - turns)}
+        self._sure = weights.SURE * min(count / min(weights.GATE), 1)
         # "What did I do today?" asks about the past, and "What is the weather today?" does not.
         self._looks_back = any(end <= now or question.words & english.PAST for _, end in question.periods)
         content = np.array([1.0] * SESSION + [weights.KEEP_SESSION * ranking.trust**4])
@@ -38,24 +39,34 @@ class Gate:
         return not self._question.small_talk and self._clears(slot, cosine, 0)
 
     def keeps(self, slot: int, cosine: float) -> bool:
-        return self._points.item(slot) >= self._floor or self._clears(slot, cosine, weights.SURE)
+        return self._points.item(slot) >= self._floor or self._clears(slot, cosine, self._sure)
 
     def _clears(self, slot: int, cosine: float, margin: float) -> bool:
         entry, chance = self._index.entries[slot], self._question.chance
+        coverage = self._ranking.coverage.item(slot)
+        if self._question.about_me:
+            return True
+        if chance.blind and (coverage >= weights.GATE_BLIND or slot in self._holders_of_rare_terms):
+            return True
         support = (
             (cosine - chance.mean) / chance.spread
-            + weights.GATE_WORDS * self._ranking.coverage.item(slot)
+            + weights.GATE_WORDS * coverage**2
             + weights.GATE_IMPORTANCE * max(2 * entry.importance - 1, 0)
             + weights.GATE_DATE * (self._looks_back and self._ranking.points.item(DATE, slot) >= weights.DATE)
         )
         bar = self._bars[standing.is_turn(entry)] + margin
-        return support >= bar or (support + weights.GATE_NAME >= bar and slot in self._holders_of_rare_names)
+        return support >= bar or (support + weights.GATE_NAME >= bar and slot in self._holders_of_rare_terms)
 
     @cached_property
-    def _holders_of_rare_names(self) -> set[int]:
+    def _holders_of_rare_terms(self) -> set[int]:
+        """A word that is rare here may be common elsewhere, so normally only names and codes count."""
         postings = self._index.postings
         most = weights.RARE + self._index.passages // 100
-        rare = [name for name in names(self._question.text) if 0 < postings.frequency(name) <= most]
+        question = self._question
+        telling = (
+            [term for term, weight in question.terms.items() if weight == 1] if question.chance.blind else ()
+        )
+        rare = [term for term in telling or names(question.text) if 0 < postings.frequency(term) <= most]
         return set(self._index.row_fields["slot"][postings.find(rare)[1]].tolist()) if rare else set()
 
 

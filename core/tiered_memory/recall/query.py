@@ -13,9 +13,11 @@ from tiered_memory.models.embedder import Embedder
 from tiered_memory.models.reranker import Reranker
 from tiered_memory.recall import english, weights
 from tiered_memory.recall.dates import Period, periods
-from tiered_memory.recall.terms import names, terms, words
+from tiered_memory.recall.terms import QUESTION_MARKS, is_latin, names, terms, words
 
 _NO_FILTER = Filter()
+_TINY_BYTES = 24
+_FIRST_SYLLABIC = "\u0900"  # from here on in Unicode, a letter is mostly a syllable or a word
 _QUERY_BYTES = 1000  # about what an embedder reads
 
 
@@ -30,6 +32,7 @@ class Question:
     terms: Mapping[str, float]  # and how much each counts
     periods: Sequence[Period]
     asks_assistant: bool
+    about_me: bool  # "What do you know about me?" is about everything
     small_talk: bool
 
 
@@ -75,33 +78,47 @@ def prepare(
 def _read(text: str, vector: Vectors, lead_up: str, embedder: Embedder, now: int) -> Question:
     found = words(text)
     plain = " ".join(found) + " "
-    weighted = dict.fromkeys(terms(text, found), 1.0)
+    in_english = 3 * len(english.STOP_WORDS.intersection(found)) > len(found)
+    weighted = {term: 1.0 if in_english else _weight(term) for term in terms(text, found)}
     small_talk = len(found) < 10 and bool(english.SMALL_TALK.fullmatch(plain))
-    if lead_up and not small_talk and _follows_up(text, plain, len(weighted)):
-        mixed = vector + weights.LEAD_UP * embedder.query(lead_up)
-        vector = (mixed / (np.linalg.norm(mixed) or 1)).astype(np.float32)
-        weighted = dict.fromkeys(terms(lead_up, words(lead_up)), weights.LEAD_UP) | weighted
-        text = f"{lead_up}\n{text}"
+    # A follow-up is brief and points back. In other languages, all that we can see is that it is tiny.
+    if lead_up and not small_talk:
+        points_back = len(weighted) <= 5 and english.FOLLOW_UP.search(plain)
+        if points_back or (not in_english and _is_tiny_question(text)):
+            share, before = weights.LEAD_UP / (1 + len(weighted)), words(lead_up)
+            mixed = vector + share * embedder.query(lead_up)
+            vector = (mixed / (np.linalg.norm(mixed) or 1)).astype(np.float32)
+            weighted = (
+                dict.fromkeys(terms(lead_up, before), min(share, 1))
+                | dict.fromkeys(names(lead_up), 1.0)
+                | weighted
+            )
+            found += before
+    calibration = embedder.calibration()
     return Question(
         text=text,
         aim=vector,
-        chance=embedder.chance(),
+        chance=calibration.latin if is_latin(text) else calibration.other_scripts,
         words=frozenset(found),
         terms=weighted,
         periods=periods(text, now),
         asks_assistant=bool(english.ASKS_ASSISTANT.search(plain)),
+        about_me=bool(english.ABOUT_ME.search(plain)),
         small_talk=small_talk,
     )
 
 
-def _follows_up(text: str, plain: str, terms: int) -> bool:
-    """Whether the message leans on the previous turn: it is brief and points back, or is tiny."""
-    if terms <= 5 and english.FOLLOW_UP.search(plain):
-        return True
+def _weight(term: str) -> float:
+    """In any language, the words that carry no meaning are the short ones."""
+    shortest = 4 if term < _FIRST_SYLLABIC else 2
+    return weights.SHORT_WORD if len(term) < shortest and term.isalpha() else 1.0
+
+
+def _is_tiny_question(text: str) -> bool:
     return (
-        len(text.encode(errors="replace")) <= 24
+        len(text.encode(errors="replace")) <= _TINY_BYTES
+        and text.endswith(QUESTION_MARKS)
         and not names(text)
-        and english.STOP_WORDS.isdisjoint(plain.split()[1:])
     )
 
 

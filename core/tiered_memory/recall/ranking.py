@@ -44,7 +44,8 @@ def rank(index: ScopeIndex, question: Question, allowed: NDArray[np.bool_], now:
     found = _find(index, question)
     covered = np.bincount(found.rows, found.shares[found.terms], index.rows).astype(np.float64, copy=False)
     # In a small scope every word is rare, so words count only as far as they cover the question.
-    words = covered * (trust**2 + (1 - trust**2) * covered) * (weights.WORDS * found.scale)
+    weight = 1 if question.chance.blind else trust**2
+    words = covered * (weight + (1 - weight) * covered) * (weights.WORDS * found.scale)
     by_row = _meaning(index, question, trust) + words
     relevance, coverage = best_passage(index, by_row), best_passage(index, covered)
     lent = np.maximum(relevance, 0) * allowed  # what a filter hides lends nothing to those around it
@@ -59,7 +60,7 @@ def rank(index: ScopeIndex, question: Question, allowed: NDArray[np.bool_], now:
         points[DATE] = weights.DATE * _closeness(fields["at"], question)
     for speaker in _named_speakers(index, question):
         points[SPEAKER] += (links["speaker"] == speaker) * (trust * weights.SPEAKER)
-    points[SESSION] = _best_in_session(index, lent) * (trust * weights.SESSION)
+    points[SESSION] = _session(index, lent) * trust
     points[SOURCE] = trust * (links["kind"] if question.asks_assistant else links["kind_and_role"])
     points[IMPORTANCE] = fields["importance"]
     points[USE] = fields["use"]
@@ -79,7 +80,7 @@ def _meaning(index: ScopeIndex, question: Question, trust: float) -> Points:
     A small scope's mean and spread say little, so they are mixed with those of unrelated texts.
     """
     chance, centre = question.chance, (index.vector_sum / index.passages).astype(np.float32)
-    aim = question.aim - np.float32(trust) * centre
+    aim = question.aim - np.float32(trust * weights.CENTRE) * centre
     products: Points = index.matrix.dot(aim).astype(np.float64)
     mean = float(centre.dot(aim))
     spread = math.sqrt(max(float(products.dot(products)) / index.passages - mean**2, 0))
@@ -126,13 +127,18 @@ def _answers(index: ScopeIndex, relevance: Points) -> Points:
     return weights.ANSWER * np.take(asked, index.links["previous"])
 
 
-def _best_in_session(index: ScopeIndex, relevance: Points) -> Points:
+def _session(index: ScopeIndex, relevance: Points) -> Points:
+    """Each memory gets a share of the best points among those told along with it."""
     threads = index.links["thread"]
     best = np.zeros(index.threads.numbered + 1)
     np.maximum.at(best, threads, relevance)
     best[NONE] = 0
-    best = best[threads]
-    return np.maximum(best, relevance, out=best)
+    # The best gets the same share whatever it is, so that facts and turns stay level.
+    lead = np.maximum(best[threads] - relevance, 0)
+    points: Points = weights.SESSION * relevance + lead * np.where(
+        index.links["turn"], weights.SESSION, weights.DAY
+    )
+    return points
 
 
 def _named_speakers(index: ScopeIndex, question: Question) -> list[int]:

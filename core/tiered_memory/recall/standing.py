@@ -2,9 +2,8 @@
 
 from tiered_memory.entry import Entry
 from tiered_memory.recall import weights
+from tiered_memory.recall.terms import QUESTION_MARKS
 from tiered_memory.records import Tier
-
-_QUESTION_MARKS = ("?", "？", "؟")
 
 
 def is_turn(entry: Entry) -> bool:
@@ -13,14 +12,14 @@ def is_turn(entry: Entry) -> bool:
 
 def asks(entry: Entry) -> bool:
     """Whether there is a question near its end, which the next turn will answer."""
-    return any(map(entry.text[-120:].__contains__, _QUESTION_MARKS))
+    return any(map(entry.text[-120:].__contains__, QUESTION_MARKS))
 
 
 def kind(entry: Entry, place: int) -> float:
     """How likely its kind is to hold a fact. `place` counts from 1 within its conversation."""
     if not is_turn(entry):
         return weights.FACT
-    statement = not entry.text.rstrip().endswith(_QUESTION_MARKS)
+    statement = not entry.text.rstrip().endswith(QUESTION_MARKS)
     return weights.OPENING * 3 / (2 + place) + weights.STATEMENT * statement
 
 
@@ -34,9 +33,8 @@ def importance(entry: Entry) -> float:
 
 
 def use(entry: Entry) -> float:
-    return weights.USE * _saturated(entry.access_count) + weights.REINFORCEMENT * _saturated(
-        entry.reinforcements
-    )
+    repeated = weights.PRACTICE if entry.tier is Tier.PROCEDURAL else weights.REINFORCEMENT
+    return weights.USE * _saturated(entry.access_count) + repeated * _saturated(entry.reinforcements)
 
 
 def _saturated(count: int) -> float:

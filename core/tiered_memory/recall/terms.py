@@ -10,6 +10,8 @@ import Stemmer
 
 from tiered_memory.recall.english import CONTRASTS, STOP_WORDS
 
+QUESTION_MARKS = ("?", "？", "؟")
+
 # Scripts written without spaces, and Korean, whose particles join their words.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _RUN = regex.compile(rf"[[{_UNSPACED}]&&[\p{{L}}\p{{M}}]]+", regex.V1)
@@ -17,6 +19,7 @@ _LETTER = regex.compile(r"\X")
 _IDEOGRAPH = regex.compile(r"\p{Han}")
 _WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*|\p{Emoji_Presentation}")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}\p{Arabic}\p{Hebrew}])\p{Mn}+")
+_OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}]+", regex.V1)
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
 _CODE = re.compile(r"(?<![a-z0-9])[a-z0-9]++(?:[-_./:,][a-z0-9]++)+")
 _NAME = re.compile(r"[\w,] [\"'“‘(]?(?=([^\W\d_a-z]\w+))")
@@ -45,6 +48,11 @@ def words(text: str) -> list[str]:
         found += [a + b for a, b in pairwise(letters)] or letters
         found += _IDEOGRAPH.findall(run)  # one alone is often a word
     return found
+
+
+def is_latin(text: str) -> bool:
+    """Whether less than a third of it is letters of other scripts."""
+    return text.isascii() or 3 * sum(map(len, _OTHER_SCRIPT.findall(text))) < len(text)
 
 
 def stems(found: list[str]) -> set[str]:

@@ -1,0 +1,1 @@
+"""Recall quality, speed and scale, beside the real peers. See docs/benchmarks.md."""
