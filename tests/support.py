@@ -41,17 +41,25 @@ def texts(memories):
     return [memory.text for memory in memories]
 
 
-def python(code, *args):
+def eventually(condition):
+    for _ in range(3_000):
+        if condition():
+            return
+        time.sleep(0.01)
+    raise AssertionError("it never happened")
+
+
+def python(code, *args, prelude=True):
     """The command that runs `code` in a new process, with our names imported."""
-    prelude = (
+    imports = (
         f"import os, sys, time; sys.path.insert(0, {str(ROOT)!r})\n"
         "from tests.support import bag_of_words\nfrom tiered_memory import *\n"
     )
-    return [sys.executable, "-c", prelude + textwrap.dedent(code), *map(str, args)]
+    return [sys.executable, "-uc", imports * prelude + textwrap.dedent(code), *map(str, args)]
 
 
-def run_python(code, *args):
-    return subprocess.run(python(code, *args), capture_output=True, text=True, timeout=120)
+def run_python(code, *args, **options):
+    return subprocess.run(python(code, *args, **options), capture_output=True, text=True, timeout=120)
 
 
 def free_port():

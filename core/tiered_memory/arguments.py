@@ -125,7 +125,7 @@ Tiers = Annotated[frozenset[Tier], Field(min_length=1), BeforeValidator(_several
 def explain(error: ValidationError, prefix: str = "") -> InvalidInputError:
     """The first problem, as one line that names the argument and never quotes a memory."""
     problem = error.errors(include_input=False)[0]
-    path = ".".join(str(part)[:60] for part in problem["loc"])
+    path = ".".join(part[:60] for part in problem["loc"] if isinstance(part, str))
     message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     message = {"extra_forbidden": "is not a known field", "missing": "is missing"}.get(
         problem["type"], message

@@ -3,25 +3,28 @@
 import logging
 import shutil
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
 from chromadb.api import ClientAPI
+from chromadb.api.models.Collection import Collection
 
 from tiered_memory.errors import StorageError
 from tiered_memory.store.client import PrivateClient
-from tiered_memory.store.connection import Connection
+from tiered_memory.store.connection import Connection, T
+from tiered_memory.store.index_files import DATABASE_FILE, index_folders, is_torn, wipe_spare_room
 from tiered_memory.store.lock import FolderLock
 
 logger = logging.getLogger(__name__)
 
-DATABASE_FILE: Final = "chroma.sqlite3"
 _SPARE_BYTES: Final = 2 * 2**20  # for SQLite's journal and a flush of the vector index
-_SEGMENTS: Final = """
-    SELECT segments.id FROM segments JOIN collections ON collections.id = segments.collection
-    WHERE segments.scope = 'VECTOR' AND collections.name = ?"""
+_SCRUB: Final = """
+    DELETE FROM embeddings_queue WHERE substr(topic, -36) NOT IN (SELECT id FROM collections);
+    -- The full-text index keeps the letters of deleted rows until it is rebuilt.
+    INSERT INTO embedding_fulltext_search(embedding_fulltext_search) VALUES('rebuild');
+    VACUUM;"""
 
 
 class Folder(Connection):
@@ -33,10 +36,28 @@ class Folder(Connection):
         self._path = path
         self.ownership = FolderLock(path)
         self.ownership.acquire()
+        self._wiped: set[tuple[str, bool]] = set()
+
+    def use(self, name: str, action: Callable[[Collection], T], *, create: bool = False) -> T | None:
+        def on_sound_index(collection: Collection) -> T:
+            # An engine loads an index on its first call, and lays out a new one then or on its first write.
+            if (name, create) in self._wiped:
+                return action(collection)
+            if (name, not create) not in self._wiped and any(map(is_torn, index_folders(self._path, name))):
+                self._repair(name, "its last flush was cut short")
+            result = action(collection)
+            self._wiped.add((name, create))
+            with suppress(sqlite3.Error, OSError):  # the action is done, and must not be reported as failed
+                for folder in index_folders(self._path, name):
+                    wipe_spare_room(folder)
+            return result
+
+        return super().use(name, on_sound_index, create=create)
 
     def reserve(self, size: int) -> None:
         """Chroma can hang or lose vectors on a full disk, so it is never let near one."""
-        free, needed = shutil.disk_usage(self._path).free, size + _SPARE_BYTES
+        with self._translating():
+            free, needed = shutil.disk_usage(self._path).free, size + _SPARE_BYTES
         if free < needed:
             raise StorageError(
                 f"The disk of {self._path} is full: {free / 2**20:.1f} MB is free, and this needs "
@@ -46,21 +67,15 @@ class Folder(Connection):
     def drop(self, names: list[str]) -> None:
         # Chroma would leave the vectors behind, in folders that nothing names any more.
         if names:
-            with self._lock:
-                self._remove_vectors(names)
+            with self._stopped():
+                for name in names:
+                    self._remove_vectors(name)
                 super().drop(names)
 
     def scrub(self) -> None:
-        self.reserve((self._path / DATABASE_FILE).stat().st_size)
-        with self._database() as database:
-            database.execute(
-                "DELETE FROM embeddings_queue WHERE substr(topic, -36) NOT IN (SELECT id FROM collections)"
-            )
-            # The full-text index keeps the letters of deleted rows until it is rebuilt.
-            database.execute(
-                "INSERT INTO embedding_fulltext_search(embedding_fulltext_search) VALUES('rebuild')"
-            )
-            database.execute("VACUUM")
+        with self._stopped(), closing(sqlite3.connect(self._path / DATABASE_FILE)) as database:
+            self.reserve((self._path / DATABASE_FILE).stat().st_size)
+            database.executescript(_SCRUB)
 
     def is_current(self) -> bool:
         return super().is_current() and self.ownership.is_intact()
@@ -78,37 +93,39 @@ class Folder(Connection):
             raise StorageError(f"{self._path} was deleted or replaced while it was open. Open it again.")
         if not (self._path / DATABASE_FILE).exists():
             self.reserve(0)
+        self._wiped.clear()
         return PrivateClient.embedded(str(self._path))
 
     def _recover(self, error: BaseException, attempt: int, collection: str | None) -> bool:
-        self._disconnect()
-        if attempt == 2 and collection and _is_index_damage(str(error)):
-            logger.warning("Repairing the damaged vector index of %s in %s: %s", collection, self.name, error)
-            self._remove_vectors([collection])  # texts are safe in SQLite, and are embedded again when read
-            return True
+        """First restart the engine. If the index is still at fault, and not the disk, let it go."""
+        with self._stopped():
+            if attempt == 2 and collection and "hnsw" in str(error).lower() and "os error" not in str(error):
+                self._repair(collection, str(error))
+                return True
         return attempt == 1
 
     def _describe(self, error: BaseException) -> str:
         return f"{super()._describe(error)}. Check that the folder is writable and that its disk is not full."
 
-    def _remove_vectors(self, collections: list[str]) -> None:
-        with self._database() as database:
-            for name in collections:
-                for (segment,) in database.execute(_SEGMENTS, [name]).fetchall():
-                    if (self._path / segment).exists():
-                        shutil.rmtree(self._path / segment)
+    def _repair(self, collection: str, damage: str) -> None:
+        """The texts are safe in SQLite. Each scope's are embedded again when it is next read."""
+        logger.warning("Repairing the damaged vector index of %s in %s: %s", collection, self.name, damage)
+        self._remove_vectors(collection)
+
+    def _remove_vectors(self, collection: str) -> None:
+        for folder in index_folders(self._path, collection):
+            shutil.rmtree(folder)
 
     @contextmanager
-    def _database(self) -> Iterator[sqlite3.Connection]:
-        """Chroma's SQLite file, with the engine stopped. The next call starts it again."""
-        with self._lock:
+    def _stopped(self) -> Iterator[None]:
+        """Stop the engine, to work on its files. The next call starts it again."""
+        with self._lock, self._translating():
             self._disconnect()
-            try:
-                with closing(sqlite3.connect(self._path / DATABASE_FILE, isolation_level=None)) as database:
-                    yield database
-            except (sqlite3.Error, OSError) as error:
-                raise StorageError(self._describe(error)) from error
+            yield
 
-
-def _is_index_damage(message: str) -> bool:
-    return "hnsw" in message.lower() and "os error" not in message  # a failing disk is not ours to mend
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise StorageError(self._describe(error)) from error

@@ -11,7 +11,8 @@ from chromadb.api import ClientAPI
 from tiered_memory.errors import InvalidInputError, StorageError
 from tiered_memory.store.borrowed import Borrowed
 from tiered_memory.store.connection import Connection, InRam
-from tiered_memory.store.folder import DATABASE_FILE, Folder
+from tiered_memory.store.folder import Folder
+from tiered_memory.store.index_files import DATABASE_FILE
 from tiered_memory.store.lock import FolderLock
 from tiered_memory.store.remote import Access, Attached, Remote
 

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
-from urllib.parse import urlsplit
 
 import httpx
 from chromadb.api import ClientAPI
@@ -52,10 +51,15 @@ class Access:
 
 class Remote(Connection):
     def __init__(self, url: str, access: Access, timeout: float) -> None:
-        parts = urlsplit(url)
-        if parts.username or parts.password or parts.query:
+        try:
+            parts = httpx.URL(url)
+        except httpx.InvalidURL:
+            parts = httpx.URL()
+        if not parts.host:
+            raise InvalidInputError("location is not a valid URL. One looks like http://localhost:8000")
+        if parts.userinfo or parts.query:
             raise InvalidInputError("location must hold no password or query. Pass secrets in headers=.")
-        super().__init__(parts.geturl().rstrip("/"))
+        super().__init__(str(parts).rstrip("/"))
         self._access, self._timeout = access, timeout
 
     def _url(self) -> str:
@@ -80,17 +84,18 @@ class Remote(Connection):
         return super()._recover(error, attempt, collection)
 
     def _describe(self, error: BaseException) -> str:
+        for _, value in self._access.headers:  # a proxy may quote our request back
+            for secret in value.split()[-1:]:
+                error.args = tuple(
+                    arg.replace(secret, "***") if isinstance(arg, str) else arg for arg in error.args
+                )
         if isinstance(error, httpx.TimeoutException):
             return (
                 f"The Chroma server for {self.name} did not answer within the timeout of {self._timeout:g} s."
             )
         if isinstance(error, httpx.TransportError):
             return f"Cannot reach the Chroma server for {self.name}: {error}. Check that it is running."
-        message = super()._describe(error)
-        for _, value in self._access.headers:  # a proxy may quote our request back
-            for secret in value.split()[-1:]:
-                message = message.replace(secret, "***")
-        return message
+        return super()._describe(error)
 
 
 class Attached(Remote):

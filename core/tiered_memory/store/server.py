@@ -24,6 +24,7 @@ def serve(folder: str | os.PathLike[str], port: int = 0, on_ready: Callable[[str
         port = _free_port(port)
         connection.ownership.announce(port)
         on_ready(f"http://{LOOPBACK}:{port}")
+        os.environ.setdefault("RUST_LOG", "error")  # or it logs a screenful for each request
         chromadb_rust_bindings.cli(
             ["chroma", "run", "--path", str(path), "--host", LOOPBACK, "--port", str(port)]
         )

@@ -1,5 +1,6 @@
 """Reading and writing one collection, a page at a time, at any size."""
 
+import re
 from collections.abc import Iterator, Sequence
 from operator import methodcaller
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +14,7 @@ from tiered_memory.store.connection import Connection
 
 T = TypeVar("T")
 
+_LOST_VECTOR = re.compile("Error finding id|Error getting embedding")
 _DISK_FACTOR = 8  # a text is also in Chroma's queue, its full-text index and the journal
 
 
@@ -61,7 +63,7 @@ class Table:
             try:
                 return collection.get(list(ids), include=[*include, "embeddings"] if vectors else include)
             except InternalError as error:
-                if "Error finding id" not in str(error):
+                if not _LOST_VECTOR.search(str(error)):
                     raise
                 return collection.get(list(ids), include=include)
 

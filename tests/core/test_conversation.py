@@ -1,0 +1,174 @@
+import asyncio
+import json
+import threading
+
+import pytest
+
+from tests.support import bag_of_words, texts
+from tiered_memory import InvalidInputError, ModelError, Settings
+
+
+def contents(chat):
+    return [message["content"] for message in chat.history()]
+
+
+def test_history_survives_a_restart_with_repeats_in_order(memory, reopen):
+    chat = memory.conversation(scope="ana", session="s")
+    chat.record("yes", "ok")
+    chat.record("yes", "ok")
+    memory.close()
+    turn = [{"role": "user", "content": "yes"}, {"role": "assistant", "content": "ok"}]
+    assert reopen().conversation(scope="ana", session="s").history() == turn * 2
+    assert reopen().conversation(scope="ana").history() == []
+
+
+def test_history_is_the_latest_whole_turns_and_the_rest_is_recalled(open_memory):
+    memory = open_memory(token_counter=lambda text: len(text.split()))
+    chat = memory.conversation(scope="ana", history_budget=20)
+    chat.record("my parrot is green", "noted")
+    chat.record("my parrot is old", "noted")
+    assert contents(chat) == ["my parrot is old", "noted"]
+    recalled = texts(chat.context("my parrot").hits)
+    assert "my parrot is green" in recalled
+    assert "my parrot is old" not in recalled
+
+
+def test_ending_starts_afresh_for_good_and_keeps_what_mattered(memory, reopen):
+    chat, other = (memory.conversation(scope="ana", session=session) for session in ("s", "other"))
+    chat.record("my parrot is green", "noted")
+    chat.observe("book_table", "table 12")
+    chat.observe("weather", "sunny")
+    other.observe("weather", "rainy")
+    assert "rainy" not in chat.context("weather").text
+    chat.end()
+    assert {r.text: r.tier for r in memory.records(scope="ana", tier=["working", "short_term"])} == {
+        "table 12": "short_term",
+        "rainy": "working",
+    }
+    memory.close()
+    chat = reopen().conversation(scope="ana", session="s")
+    assert chat.history() == []
+    assert "my parrot is green" in chat.context("my parrot").text
+
+
+def test_recalling_a_fact_twenty_times_stores_it_once(open_memory):
+    memory = open_memory()
+    memory.remember("Lives in Porto", scope="ana", tier="semantic")
+    chat = memory.conversation(scope="ana")
+    for _ in range(20):
+        assert "Porto" in chat.context("who lives where?").text
+        chat.record("who lives where?", "you know")
+    assert sum("Porto" in record.text for record in memory.records(scope="ana")) == 1
+
+
+def test_a_turn_with_an_id_is_stored_once(open_memory):
+    chat = open_memory().conversation()
+    assert [len(chat.record("hello", "hi", id="turn")) for _ in range(2)] == [2, 0]
+
+
+def test_without_remembering_history_stays_in_ram(open_memory):
+    memory = open_memory()
+    chat = memory.conversation(scope="ana", session="s", remember=False)
+    chat.record("hello", "hi")
+    chat.observe("book_table", "done")
+    assert contents(memory.conversation(scope="ana", session="s", remember=False)) == ["hello", "hi"]
+    assert memory.stats() == {}
+    memory.clear(scope="ana")
+    assert contents(chat) == []
+
+
+def test_observations_are_clipped_credited_and_never_errors(open_memory):
+    chat = open_memory().conversation(importance=lambda tool, result: 0.1)
+    kept = chat.observe("search", "x" * 50_000)
+    assert (len(kept.text), kept.metadata, kept.importance) == (1_000, {"source": "search"}, 0.1)
+    assert [chat.observe("search", result) for result in ("Error: timeout", ValueError("x"), " ")] == [
+        None
+    ] * 3
+    assert chat.history() == []
+
+
+def test_a_failure_raises_unless_told_to_continue(open_memory, caplog):
+    memory = open_memory(embedder=lambda batch: 1 / 0)
+    with pytest.raises(ModelError):
+        memory.conversation().context("hello")
+    chat = memory.conversation(on_error="continue")
+    assert (chat.context("hello").text, chat.record("hello", "hi")) == ("", [])
+    assert "went on without memory" in caplog.text
+
+
+def test_a_misspelt_option_is_refused(open_memory):
+    with pytest.raises(InvalidInputError, match="budgt"):
+        open_memory().conversation(budgt=5)
+
+
+async def test_the_event_loop_runs_during_a_slow_embedding(open_memory):
+    loop_ran = threading.Event()
+    memory = open_memory(embedder=lambda batch: bag_of_words(batch) if loop_ran.wait(30) else None)
+    asyncio.get_running_loop().call_later(0.05, loop_ran.set)
+    assert await memory.arecall("tea") == []
+    record = await memory.aremember("green tea", tier="semantic")
+    assert await memory.arecords() == [await memory.aget(record.id)] == [record]
+    assert "green tea" in (await memory.acontext("tea")).text
+    assert (await memory.aforget(record.id), await memory.aclear()) == (1, 0)
+
+
+class TestLearning:
+    @pytest.fixture
+    def learn(self, open_memory, folder):
+        """Records a turn, closes, and gives the store opened again."""
+
+        def learn(message, llm, meanwhile=lambda memory: None, **options):
+            with open_memory(folder, **options) as memory:
+                memory.conversation(scope="ana", llm=llm).record(message, "ok")
+                meanwhile(memory)
+            return open_memory(folder)
+
+        return learn
+
+    @pytest.mark.parametrize(
+        "wrap", ["{}", "Sure [1]! Here:\n```json\n{}\n```\nAnything else?", '<think>["no"]</think>{}']
+    )
+    def test_a_fact_is_kept_as_written_and_points_to_its_turn(self, learn, wrap):
+        def llm(prompt):
+            prompts.append(prompt)
+            return wrap.format(json.dumps({"facts": [{"text": "João mora em São Paulo", "id": None}]}))
+
+        prompts = []
+        memory = learn("Sou o João e moro em São Paulo", llm)
+        [fact], [prompt] = memory.records(scope="ana", tier="semantic"), prompts
+        assert fact.text == "João mora em São Paulo"
+        assert memory.get(fact.metadata["source"], scope="ana").text in prompt
+
+    def test_a_changed_fact_supersedes_the_old_one(self, learn):
+        def replacing(prompt):
+            [known] = json.loads(prompt.partition("Known facts: ")[2].splitlines()[0])
+            return json.dumps({"facts": [{"text": "Lives in Oslo", "id": known["id"]}]})
+
+        learn("I live in Porto", lambda prompt: '["Lives in Porto"]')
+        memory = learn("I moved to Oslo", replacing)
+        [fact] = memory.records(scope="ana", tier="semantic")
+        assert texts(memory.history(fact.id, scope="ana")) == ["Lives in Porto", "Lives in Oslo"]
+
+    def test_the_model_cannot_overwrite_what_it_was_not_shown(self, learn, open_memory, folder):
+        open_memory(folder).remember("Deploy with care", id="deploy", scope="ana", tier="procedural")
+        memory = learn("hello", lambda prompt: '[{"text": "Likes tea", "id": "deploy"}]')
+        assert texts(memory.history("deploy", scope="ana")) == ["Deploy with care"]
+        assert texts(memory.records(scope="ana", tier="semantic")) == ["Likes tea"]
+
+    @pytest.mark.parametrize(
+        "llm", [lambda _: "No idea.", lambda _: None, lambda _: 1 / 0, lambda _: threading.Event().wait(5)]
+    )
+    def test_bad_output_or_a_timeout_is_logged_and_keeps_the_turn(self, learn, llm, caplog):
+        memory = learn("hello", llm, settings=Settings(llm_timeout=0.2))
+        assert texts(memory.records(scope="ana")) == ["hello", "ok"]
+        assert "Learned nothing" in caplog.text
+
+    @pytest.mark.parametrize("tier", [None, "semantic"])
+    def test_nothing_arrives_after_the_scope_is_cleared(self, learn, tier):
+        def clear(memory):
+            memory.clear(tier, scope="ana")
+            cleared.set()
+
+        cleared = threading.Event()
+        memory = learn("I live in Porto", lambda prompt: cleared.wait(30) and '["Lives in Porto"]', clear)
+        assert list(memory.records(scope="ana", tier="semantic")) == []

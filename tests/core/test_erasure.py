@@ -1,0 +1,144 @@
+import io
+from datetime import timedelta
+
+import chromadb
+import numpy as np
+import pytest
+
+from tests.support import texts
+from tiered_memory import Settings, StorageError
+
+
+def all_bytes(folder):
+    return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
+
+
+def test_a_forgotten_memory_is_gone_from_every_read(memory, reopen):
+    memory.remember(["PIN is 1111", "PIN is 2222. " + "More about it. " * 300], id="pin", scope="ana")
+    memory.remember("Lives in Porto", scope="ana")
+    assert len(memory.recall("PIN", scope="ana", threshold=-1)) == 2
+    assert memory.forget(["pin", "pin", "missing"], scope="ana") == 1
+    for _ in ("before a restart", "after"):
+        assert texts(memory.recall("PIN 1111 2222", scope="ana", threshold=-1)) == ["Lives in Porto"]
+        assert memory.history("pin", scope="ana") == []
+        assert texts(memory.records(scope="ana")) == ["Lives in Porto"]
+        memory.export_jsonl(export := io.StringIO(), scope="ana")
+        assert "PIN" not in export.getvalue()
+        memory.close()
+        memory = reopen()
+
+
+def test_clear_takes_filters(memory):
+    items = [
+        {"text": "by tier", "tier": "working"},
+        {"text": "by session", "session": "s"},
+        {"text": "by metadata", "metadata": {"topic": "x"}},
+        {"text": "by time", "at": "2020-01-01"},
+        {"text": "kept scratch", "tier": "short_term"},
+    ]
+    memory.remember(items, scope="ana")
+    filters = [{"tier": "working"}, {"session": "s"}, {"where": {"topic": "x"}}, {"until": "2021-01-01"}]
+    assert [memory.clear(scope="ana", **filter) for filter in filters] == [1, 1, 1, 1]
+    assert texts(memory.records(scope="ana")) == ["kept scratch"]
+
+
+def test_clearing_a_session_keeps_the_scratch_of_others(memory):
+    memory.remember([{"text": session, "session": session} for session in "ab"], scope="ana", tier="working")
+    memory.clear(scope="ana", session="a")
+    assert texts(memory.records(scope="ana")) == ["b"]
+
+
+def test_more_than_a_batch_is_stored_read_and_cleared(open_memory, folder):
+    memory = open_memory(folder)
+    memory.remember([f"n{n}" for n in range(5_600)], tier="semantic")
+    memory.close()
+    memory = open_memory(folder)
+    assert texts(memory.records()) == [f"n{n}" for n in range(5_600)]
+    assert memory.clear() == 5_600
+    memory.close()
+    assert open_memory(folder).stats() == {}
+
+
+@pytest.mark.parametrize("shards", [2, None])
+def test_compact_leaves_no_byte_of_what_was_erased(open_memory, folder, clock, shards):
+    memory = open_memory(folder, default_tier="semantic", settings=Settings(shards=shards))
+    secrets = {
+        "flushed": "жзхщ passport",
+        "old value": "ыфюэ address",
+        "expired": "ъьёц code",
+        "cleared": "ψξζω card",
+    }
+    memory.remember(
+        secrets["flushed"], id="a", scope="ana", metadata={"tag": "metasecret"}, session="sessionsecret"
+    )
+    memory.remember([f"filler {n}" for n in range(600)], scope="ana")  # so that Chroma flushes its index
+    memory.remember([secrets["old value"], "moved"], id="b", scope="ana")
+    memory.remember(secrets["expired"], scope="ana", ttl=timedelta(hours=1))
+    memory.remember(secrets["cleared"], scope="ben@example.com")
+    embedded = [
+        memory.get("a", scope="ana", embedding=True),
+        *memory.records(scope="ben@example.com", embedding=True),
+    ]
+    traces = [
+        *(secret.encode() for secret in secrets.values()),
+        *(secret[1:4].encode() for secret in secrets.values()),  # as the full-text index splits them
+        *(np.array(record.embedding, np.float32).tobytes() for record in embedded),
+        *(b"metasecret", b"sessionsecret", b"ben@example.com"),
+    ]
+    memory.forget(["a", "b"], scope="ana")
+    memory.clear(scope="ben@example.com")
+    clock.advance(hours=2)
+    before = all_bytes(folder)
+    assert [trace for trace in traces if trace not in before] == []
+
+    memory.compact()
+
+    after = all_bytes(folder)
+    assert [trace for trace in traces if trace in after] == []
+    memory.remember("written after", scope="ana")
+    memory.close()
+    memory = open_memory(folder)
+    assert len(list(memory.records(scope="ana"))) == 601
+    assert texts(memory.recall("filler 599", scope="ana", k=1)) == ["filler 599"]
+
+
+def test_what_is_written_after_a_compact_holds_none_of_the_processs_ram(open_memory, folder):
+    memory = open_memory(folder, default_tier="semantic")
+    memory.forget(memory.remember("swordfish").id)
+    memory.compact()
+    for scope in range(10):
+        freed = [b"swordfish" * size for size in range(1_000, 30_000, 300)]
+        del freed
+        memory.remember("A note", scope=scope)
+    assert b"swordfish" not in all_bytes(folder)
+    memory.close()
+    assert len(open_memory(folder).scopes()) == 10
+    assert b"swordfish" not in all_bytes(folder)
+
+
+def test_compact_spares_the_users_own_files_and_collections(open_memory, folder):
+    with chromadb.PersistentClient(folder) as client:
+        own = client.create_collection("tiered-memory.mine", embedding_function=None)
+        own.add(
+            [str(n) for n in range(1_100)], np.arange(2_200.0).reshape(-1, 2), documents=["my text"] * 1_100
+        )
+    stray = folder / "0b7e1f4e-5a0c-4d3c-9f6d-1c2b3a4d5e6f" / "notes.txt"
+    stray.parent.mkdir()
+    stray.write_text("mine")
+
+    with open_memory(folder) as memory:
+        memory.remember("A note", tier="semantic")
+        memory.compact()
+
+    assert stray.read_text() == "mine"
+    with chromadb.PersistentClient(folder) as client:
+        own = client.get_collection("tiered-memory.mine", embedding_function=None)
+        own.add(["new"], [[0.0, 0.0]])
+        assert own.count() == 1_101
+        assert own.get(["1099"], include=["embeddings"])["embeddings"].tolist() == [[2198, 2199]]
+        assert len(own.get(where_document={"$contains": "my text"})["ids"]) == 1_100
+
+
+def test_compact_says_that_it_cannot_reach_a_servers_files(open_memory, server):
+    with pytest.raises(StorageError, match="Stop the server"):
+        open_memory(server.url).compact()

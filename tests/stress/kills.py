@@ -1,0 +1,129 @@
+"""Kills a busy process at random moments, and checks its folder after each: python -m tests.stress.kills"""
+
+import logging
+import multiprocessing
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from itertools import count
+
+import numpy as np
+
+from tests.support import bag_of_words
+from tiered_memory import ALL_SCOPES, Settings, TieredMemory
+
+KILLS_A_FOLDER = 8
+SCOPES = ["ana", "ben", "cy"]
+
+
+def open_store(folder):
+    # Few collections, so that each flushes its index often: that is when a kill does damage.
+    return TieredMemory(folder, embedder=bag_of_words, default_tier="semantic", settings=Settings(shards=2))
+
+
+def text_of(id):
+    return f"memory {id} " + "It goes on and on. " * 120 * id.endswith("x7")
+
+
+def work(folder, life, pipe):
+    """Says what it is about to do, and then what was acknowledged."""
+    chance, numbers = random.Random(life), count()
+    pipe.send(("doing", "opening"))
+    memory = open_store(folder)
+    while True:
+        scope = chance.choice(SCOPES)
+        [action] = chance.choices(["writing", "consolidating", "forgetting", "compacting"], [12, 4, 3, 1])
+        ids = [f"{life}x{next(numbers)}" for _ in range(chance.choice([1, 2, 150]))]
+        items = [{"id": id, "text": text_of(id)} for id in ids]
+        pipe.send(("doing", action))
+        if action == "compacting":
+            memory.compact()
+        elif action == "consolidating":
+            memory.remember(items[:50], scope=scope, tier="working", importance=0.6)
+            memory.remember(items[50:], scope=scope, tier="short_term", importance=0.9)
+            pipe.send(("stored", [(scope, id) for id in ids[50:]]))
+            memory.consolidate()
+            pipe.send(("stored", [(scope, id) for id in ids]))
+        else:
+            memory.remember(items, scope=scope)
+            if action == "forgetting":
+                memory.forget(ids, scope=scope)
+            pipe.send(("stored" if action == "writing" else "forgotten", [(scope, id) for id in ids]))
+
+
+def inspect(folder, stored, forgotten):
+    logging.getLogger("tiered_memory").addHandler(repairs := Repairs())
+    with open_store(folder) as memory:
+        records = list(memory.records(scope=ALL_SCOPES, embedding=True))
+        found = {(record.scope, record.id) for record in records}
+        short = [record for record in records if len(record.text) < 100]
+        expected = bag_of_words([record.text for record in short])
+        asked = random.Random(0).sample(sorted(stored & found), min(len(stored & found), 20))
+        return Counter(
+            checked=len(stored),
+            lost=len(stored - found),
+            resurrected=len(forgotten & found),
+            doubled=sum(len(memory.history(id, scope=scope)) != 1 for scope, id in found),
+            wrong_text=sum(record.text != text_of(record.id) for record in records),
+            wrong_vector=sum(
+                not np.allclose(record.embedding, vector / np.linalg.norm(vector), atol=1e-5)
+                for record, vector in zip(short, expected, strict=True)
+            ),
+            not_recalled=sum(
+                id not in [hit.id for hit in memory.recall(text_of(id), scope=s, k=20)] for s, id in asked
+            ),
+            repairs=repairs.count,
+        )
+
+
+class Repairs(logging.Handler):
+    count = 0
+
+    def emit(self, record):
+        self.count += record.getMessage().startswith("Repairing")
+
+
+def run(kills, seed=0, longest_life=1.5):
+    processes, chance, totals = multiprocessing.get_context("forkserver"), random.Random(seed), Counter()
+    processes.set_forkserver_preload(["tiered_memory.memory", "tests.support"])
+    for first in range(0, kills, KILLS_A_FOLDER):
+        with tempfile.TemporaryDirectory() as folder:
+            acknowledged = {"stored": set(), "forgotten": set()}
+            for life in range(first, min(first + KILLS_A_FOLDER, kills)):
+                ours, theirs = processes.Pipe()
+                (worker := processes.Process(target=work, args=(folder, seed * kills + life, theirs))).start()
+                theirs.close()
+                _, doing = ours.recv()
+                time.sleep(chance.uniform(0, 0.15 if life == first else longest_life))
+                assert worker.is_alive(), "the worker failed before it was killed"
+                worker.kill()
+                worker.join()
+                with suppress(EOFError, OSError):
+                    while True:
+                        kind, news = ours.recv()
+                        if kind == "doing":
+                            doing = news
+                        else:
+                            acknowledged[kind].update(news)
+                totals[f"killed while {doing}"] += 1
+                with ProcessPoolExecutor(1, processes) as pool:  # so that a crash in Chroma is reported
+                    totals.update(pool.submit(inspect, folder, *acknowledged.values()).result())
+    return totals
+
+
+def faults(totals):
+    return sum(
+        totals[kind]
+        for kind in ("lost", "resurrected", "doubled", "wrong_text", "wrong_vector", "not_recalled")
+    )
+
+
+if __name__ == "__main__":
+    totals = run(200, *map(int, sys.argv[1:]))
+    for name, number in sorted(totals.items()):
+        print(f"{name}: {number:,}")
+    sys.exit(bool(faults(totals)))
