@@ -65,7 +65,7 @@ class Shared:
 
 
 class CachedEmbedder:
-    """Keeps the vectors of stored texts on disk, so that every system and every run pays for them once."""
+    """Keeps vectors on disk, so that every system and every run pays for them once."""
 
     def __init__(self, model: str = DEFAULT_MODEL) -> None:
         self.model_name = model
@@ -87,14 +87,15 @@ class CachedEmbedder:
         return self(texts)
 
     def embed_query(self, text: str) -> Vectors:
-        return self.live.query(text)
+        return self._cached(text, is_query=True) if self.caching else self.live.query(text)
 
-    def _cached(self, text: str) -> Vectors:
-        if row := self._cache.execute("select v from v where t = ?", (text,)).fetchone():
+    def _cached(self, text: str, *, is_query: bool = False) -> Vectors:
+        key = f"query\0{text}" if is_query else text
+        if row := self._cache.execute("select v from v where t = ?", (key,)).fetchone():
             return np.frombuffer(row[0], np.float32)
-        vector: Vectors = self.live.documents([text])[0]
+        vector: Vectors = self.live.query(text) if is_query else self.live.documents([text])[0]
         with self._cache:
-            self._cache.execute("insert or ignore into v values (?, ?)", (text, vector.tobytes()))
+            self._cache.execute("insert or ignore into v values (?, ?)", (key, vector.tobytes()))
         return vector
 
 

@@ -15,6 +15,7 @@ from unittest.mock import patch
 
 from benchmarks.common import CachedEmbedder, Item, notes, parser, table
 from tiered_memory import TieredMemory
+from tiered_memory.models.embedder import as_embedder
 from tiered_memory.recall import weights
 
 Figures = dict[str, Any]
@@ -157,11 +158,11 @@ def follow_ups(args: argparse.Namespace) -> None:
 
 def embedders(args: argparse.Namespace) -> None:
     def milliseconds(model: str) -> str:
-        embedder, questions = CachedEmbedder(model), args.shared.questions()[:50]
-        embedder.embed_query("Load the model.")
+        embedder, questions = as_embedder(model), args.shared.questions()[:50]
+        embedder.query("Load the model.")
         started = time.process_time()
         for question in questions:
-            embedder.embed_query(question)
+            embedder.query(question)
         return f"{(time.process_time() - started) * 1000 / len(questions):.0f} ms"
 
     off_topic = args.shared.off_topic()

@@ -30,6 +30,9 @@ class CopyEmbedder(CachedEmbedder):
     def embed_documents(self, texts: list[str]) -> Vectors:
         return np.array([self._vector(text) for text in texts])
 
+    def embed_query(self, text: str) -> Vectors:
+        return self.live.query(text)
+
     def _vector(self, text: str) -> Vectors:
         original, copy, _ = text.rpartition(_COPY)
         vector: Vectors = self([original if copy else text])[0]

@@ -64,7 +64,7 @@ OTHER_SCRIPTS = (
 
 @dataclass(frozen=True, slots=True)
 class Chance:
-    """The mean and standard deviation of the cosine between a question and an unrelated statement."""
+    """The mean and standard deviation of the product of a question and an unrelated statement."""
 
     mean: float
     spread: float
@@ -73,23 +73,28 @@ class Chance:
 
 @dataclass(frozen=True, slots=True)
 class Calibration:
-    latin: Chance
+    baseline: float  # the cosine of unrelated texts
+    drift: Vectors  # the part of a question's vector that says only that it is a question
+    latin: Chance  # of a question's vector less the drift
     other_scripts: Chance
 
     @classmethod
     def measure(cls, as_queries: Embed, as_documents: Embed) -> "Calibration":
+        questions = as_queries(list(QUESTIONS))
         statements, echoes, foreign = np.split(
             as_documents([*STATEMENTS, *ECHOES, *OTHER_SCRIPTS]), [len(STATEMENTS), -len(OTHER_SCRIPTS)]
         )
-        unrelated = as_queries(list(QUESTIONS)) @ statements.T
-        mean, spread = float(unrelated.mean()), float(unrelated.std())
-        if (
-            np.vecdot(echoes, statements[: len(ECHOES)]).mean() <= mean + 1.5 * spread + 0.001
-        ):  # a test's fake
-            blind = Chance(0.0, max(spread, 0.1), blind=True)
-            return cls(blind, blind)
-        latin = Chance(mean, max(spread, (1 - mean) / 25))
-        foreign_mean = float(np.vecdot(foreign[0::2], foreign[1::2]).mean())
-        if foreign_mean < mean + 4 * latin.spread:
-            return cls(latin, latin)
-        return cls(latin, Chance(min(foreign_mean, 1 - latin.spread), 5 * latin.spread, blind=True))
+        cosines = questions @ statements.T
+        baseline, spread = float(cosines.mean()), float(cosines.std())
+        if np.vecdot(echoes, statements[: len(ECHOES)]).mean() <= baseline + 1.5 * spread + 0.001:
+            fake = Chance(0.0, max(spread, 0.1), blind=True)
+            return cls(0.0, np.zeros_like(questions[0]), fake, fake)
+        # The more alike a model finds all texts, the more some statements resemble every question.
+        drift = questions.mean(0) * np.float32(np.clip(1.4 * baseline, 0, 1))
+        unrelated = (questions - drift) @ statements.T
+        latin = Chance(float(unrelated.mean()), max(float(unrelated.std()), (1 - baseline) / 25))
+        pairs = foreign[0::2], foreign[1::2]
+        if np.vecdot(*pairs).mean() < baseline + 4 * max(spread, latin.spread):
+            return cls(baseline, drift, latin, latin)
+        unread = Chance(float(np.vecdot(pairs[0] - drift, pairs[1]).mean()), 5 * latin.spread, blind=True)
+        return cls(baseline, drift, latin, unread)

@@ -6,7 +6,6 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tiered_memory.entry import Vectors
 from tiered_memory.models.reranker import Reranker
 from tiered_memory.recall import weights
 from tiered_memory.recall.gate import Gate
@@ -52,7 +51,7 @@ class Candidates:
             if len(entry.spans) > 1:
                 passage, cosine = (
                     int(self._ranking.by_row[index.rows_of(slot)].argmax()),
-                    self._cosine(slot, vector),
+                    index.best_product(slot, vector),
                 )
                 rows[place] += passage
             matches.append(Match(entry, entry.spans[passage], _score(total), min(cosine, 1.0), points))
@@ -64,11 +63,7 @@ class Candidates:
         size = min(max(expected, weights.GATE_DEPTH), _LARGEST_BATCH)
         slots = self._top(pool, size)
         gate = Gate(self._index, self._question, self._ranking, self._allowed, search.now)
-        openers = (
-            s
-            for s in slots[: weights.GATE_DEPTH].tolist()
-            if gate.opens_for(s, self._cosine(s, self._question.aim))
-        )
+        openers = (s for s in slots[: weights.GATE_DEPTH].tolist() if gate.opens_for(s))
         opener = next(openers, None) if search.threshold is None else None
         if opener is None and search.threshold is None:
             return
@@ -85,9 +80,7 @@ class Candidates:
             )
             lookalikes, kept = self._lookalikes(seen, seen_rows), False
             for slot, match in zip(slots.tolist(), batch, strict=True):
-                if match.similarity >= floor and (
-                    opener in (None, slot) or gate.keeps(slot, match.similarity)
-                ):
+                if match.similarity >= floor and (opener in (None, slot) or gate.keeps(slot)):
                     kept = True
                     yield match, lookalikes.get(match, {})
             if not kept:
@@ -113,13 +106,10 @@ class Candidates:
         slots = slots[self._total[slots].argsort(kind="stable")]
         return slots[: -count - 1 : -1]
 
-    def _cosine(self, slot: int, vector: Vectors) -> float:
-        return float(max(np.vecdot(self._index.matrix[self._index.rows_of(slot)], vector).tolist()))
-
     def _lookalikes(self, matches: list[Match], rows: Slots) -> dict[Match, dict[Match, float]]:
         vectors, marks = self._index.matrix[rows], self._index.row_fields["marks"][rows].tolist()
         cosines = vectors.dot(vectors.T)
-        scale = max(1 - self._question.chance.mean, 0.01)  # so that a distance of 1 is chance
+        scale = max(1 - self._question.baseline, 0.01)  # so that a distance of 1 is chance
         ours, theirs = (cosines >= 1 - weights.ALIKE * scale).nonzero()
         found: dict[Match, dict[Match, float]] = {}
         for i, j in zip(ours.tolist(), theirs.tolist(), strict=True):

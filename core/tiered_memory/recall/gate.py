@@ -35,13 +35,13 @@ class Gate:
         usual = float(rivals.sum()) / (count + weights.FEW)
         self._floor = usual + weights.KEEP * (1 - ranking.trust) * (float(rivals.max()) - usual)
 
-    def opens_for(self, slot: int, cosine: float) -> bool:
-        return not self._question.small_talk and self._clears(slot, cosine, 0)
+    def opens_for(self, slot: int) -> bool:
+        return not self._question.small_talk and self._clears(slot, 0)
 
-    def keeps(self, slot: int, cosine: float) -> bool:
-        return self._points.item(slot) >= self._floor or self._clears(slot, cosine, self._sure)
+    def keeps(self, slot: int) -> bool:
+        return self._points.item(slot) >= self._floor or self._clears(slot, self._sure)
 
-    def _clears(self, slot: int, cosine: float, margin: float) -> bool:
+    def _clears(self, slot: int, margin: float) -> bool:
         entry, chance = self._index.entries[slot], self._question.chance
         coverage = self._ranking.coverage.item(slot)
         if self._question.about_me:
@@ -49,7 +49,7 @@ class Gate:
         if chance.blind and (coverage >= weights.GATE_BLIND or slot in self._holders_of_rare_terms):
             return True
         support = (
-            (cosine - chance.mean) / chance.spread
+            (self._index.best_product(slot, self._question.aim) - chance.mean) / chance.spread
             + weights.GATE_WORDS * coverage**2
             + weights.GATE_IMPORTANCE * max(2 * entry.importance - 1, 0)
             + weights.GATE_DATE * (self._looks_back and self._ranking.points.item(DATE, slot) >= weights.DATE)

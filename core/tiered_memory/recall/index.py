@@ -205,6 +205,9 @@ class ScopeIndex:
         first = int(self._links["first_row"][slot])
         return slice(first, first + len(self.entries[slot].spans))
 
+    def best_product(self, slot: int, vector: Vectors) -> float:
+        return float(max(np.vecdot(self._vectors[self.rows_of(slot)], vector).tolist()))
+
     def select(self, filter: Filter, as_of: int | None, exclude: Collection[str]) -> NDArray[np.bool_]:
         """For each slot, whether a search may return it."""
         fields = self.fields

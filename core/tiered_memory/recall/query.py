@@ -27,6 +27,7 @@ class Question:
 
     text: str
     aim: Vectors
+    baseline: float  # the cosine of unrelated texts
     chance: Chance
     words: frozenset[str]
     terms: Mapping[str, float]  # and how much each counts
@@ -97,7 +98,8 @@ def _read(text: str, vector: Vectors, lead_up: str, embedder: Embedder, now: int
     calibration = embedder.calibration()
     return Question(
         text=text,
-        aim=vector,
+        aim=vector - calibration.drift,
+        baseline=calibration.baseline,
         chance=calibration.latin if is_latin(text) else calibration.other_scripts,
         words=frozenset(found),
         terms=weighted,
