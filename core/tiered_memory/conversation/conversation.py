@@ -1,8 +1,7 @@
 """One session of one scope."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,19 +20,19 @@ from tiered_memory.conversation.history import (
 from tiered_memory.conversation.learning import learn
 from tiered_memory.conversation.observations import default_importance, observation
 from tiered_memory.conversation.options import Choices
+from tiered_memory.conversation.text import without_blocks
+from tiered_memory.display import html, tables
 from tiered_memory.engine import recalling, writing
 from tiered_memory.engine.draft import Draft
 from tiered_memory.engine.view import View
 from tiered_memory.engine.workspace import Workspace
 from tiered_memory.entry import digest
-from tiered_memory.errors import MemoryRefusedError, TieredMemoryError
+from tiered_memory.errors import MemoryRefusedError
 from tiered_memory.filters import Filter
 from tiered_memory.notes import Note, as_note, screen
 from tiered_memory.recall.prompt import escape_placeholders
-from tiered_memory.records import Context, Record, Tier
+from tiered_memory.records import Context, Hit, Record, Tier
 from tiered_memory.threads import in_thread
-
-logger = logging.getLogger(__name__)
 
 
 class Conversation:
@@ -46,41 +45,48 @@ class Conversation:
         self.scope = scope
         self.session = session or uuid4().hex
 
-    def context(self, message: str, *, shown: Iterable[str] | None = None) -> Context:
+    def context(
+        self, message: str, *, shown: Iterable[str] | None = None, reuse: Context | None = None
+    ) -> Context:
         """The memories for the user's message, without the turns that the prompt already holds.
 
         Those are taken to be `history()`. If your prompt holds other messages instead, give their texts,
-        oldest first, as `shown`.
+        oldest first, as `shown`. An agent calls its model several times in a turn: give the turn's earlier
+        result as `reuse`, and it comes back unless one of its memories has been changed or forgotten.
         """
         choices = self._choices
-        with self._guard("recall"):
+        with choices.guard("recall"):
             workspace = self._workspace()
-            address = workspace.address(self.scope)
-            with workspace.view(address) as view:
+            with workspace.view(workspace.address(self.scope)) as view:
+                if reuse is not None and all(_stands(view, hit) for hit in reuse.hits):
+                    return reuse
                 if shown is None:
                     recent = self._recent(workspace, view)
                     hidden, texts = [said.id for said in recent if said.id], [said.text for said in recent]
                 else:
                     texts = list(shown)
                     hidden = turns_among(view, self.session, texts)
-            question = recalling.Question(
-                address,
-                arguments.any_text("message", message),
-                Filter(choices.tier),
-                choices.threshold,
-                lead_up="\n".join(texts[-2:]),
-                hidden=hidden,
-                session=self.session,
-            )
+            question = replace(self._question(message), lead_up="\n".join(texts[-2:]), hidden=hidden)
             return recalling.context(workspace, question, choices.budget, choices.k)
         return _nothing(choices.budget)
+
+    def recall(self, query: str, *, k: int | None = None) -> list[Hit]:
+        """Hits instead of a block, best first: the best `k`, and if a `budget` was given, those that fit."""
+        choices = self._choices
+        k = choices.k if k is None else arguments.count("k", k)
+        with choices.guard("recall"):
+            workspace, question = self._workspace(), self._question(query)
+            if choices.gave("budget"):
+                return recalling.context(workspace, question, choices.budget, k).hits[:k]
+            return recalling.recall(workspace, question, workspace.settings.k if k is None else k)
+        return []
 
     def history(self, *, escape: bool = False) -> list[Message]:
         """The latest whole turns that fit `history_budget`, oldest first, as chat APIs take them.
 
         `escape` is for prompts that are formatted as a template afterwards: `{name}` becomes `\\{name\\}`.
         """
-        with self._guard("read the history"):
+        with self._choices.guard("read the history"):
             workspace = self._workspace()
             with workspace.view(workspace.address(self.scope)) as view:
                 recent = self._recent(workspace, view)
@@ -92,13 +98,13 @@ class Conversation:
 
     def record(self, message: str, answer: str, *, id: NameLike | None = None) -> list[Record]:
         """Store a finished turn, in one write. A turn with an `id` is stored once, however often given."""
-        with self._guard("record the turn"):
+        with self._choices.guard("record the turn"):
             workspace = self._workspace()
             address = workspace.address(self.scope)
             turn = uuid4().hex if id is None else arguments.name("id", id)
             both = (
                 Said("user", arguments.any_text("message", message)),
-                Said("assistant", arguments.any_text("answer", answer)),
+                Said("assistant", without_blocks(arguments.any_text("answer", answer))),
             )
             spoken = [
                 said._replace(id=digest(self.session, turn, said.role)) for said in both if said.text.strip()
@@ -132,7 +138,7 @@ class Conversation:
         text = None if result is None or isinstance(result, BaseException) else observation(str(result))
         if text is None or not self._choices.remember:
             return None
-        with self._guard("keep a tool's result"):
+        with self._choices.guard("keep a tool's result"):
             workspace, tool = self._workspace(), arguments.name("tool", tool)
             fields = {
                 "text": text,
@@ -158,13 +164,14 @@ class Conversation:
                 draft.put(id, (*past, replace(current, archived=True)))
             draft.retire(own)
 
-        with self._guard("end the session"):
+        with self._choices.guard("end the session"):
             workspace = self._workspace()
             address = workspace.address(self.scope)
             workspace.change(address, edit)
             workspace.transcripts.drop((address, self.session))
 
     acontext = in_thread(context)
+    arecall = in_thread(recall)
     ahistory = in_thread(history)
     arecord = in_thread(record)
     aobserve = in_thread(observe)
@@ -172,6 +179,18 @@ class Conversation:
 
     def __repr__(self) -> str:
         return f"Conversation(scope={self.scope!r}, session={self.session!r})"
+
+    def _repr_html_(self) -> str:
+        return html.render(tables.messages(self.history(), repr(self)))
+
+    def _question(self, text: str) -> recalling.Question:
+        return recalling.Question(
+            self._workspace().address(self.scope),
+            arguments.any_text("message", text),
+            Filter(self._choices.tier),
+            self._choices.threshold,
+            session=self.session,
+        )
 
     def _recent(self, workspace: Workspace, view: View) -> list[Said]:
         budget = self._choices.history_budget
@@ -189,14 +208,10 @@ class Conversation:
                 notes.append(screen(note, workspace.options.before_write))
         return notes
 
-    @contextmanager
-    def _guard(self, action: str) -> Iterator[None]:
-        try:
-            yield
-        except TieredMemoryError as error:
-            if self._choices.on_error == "raise":
-                raise
-            logger.warning("Could not %s, and went on without memory: %s", action, error)
+
+def _stands(view: View, hit: Hit) -> bool:
+    versions = view.get(hit.id)
+    return bool(versions) and versions[-1].text == hit.text
 
 
 def _nothing(budget: int) -> Context:

@@ -3,6 +3,8 @@
 import re
 from typing import Final
 
+from tiered_memory.conversation.text import without_blocks
+
 MAX_OBSERVATION: Final = 1_000
 
 _ACTION: Final = re.compile(
@@ -23,7 +25,7 @@ def default_importance(tool: str, result: str) -> float:
 
 def observation(result: str) -> str | None:
     """The text to keep, if any. Many tools report a failure as a result that starts with its name."""
-    text = result[: 10 * MAX_OBSERVATION].encode(errors="replace").decode().strip()
+    text = without_blocks(result[: 10 * MAX_OBSERVATION]).encode(errors="replace").decode().strip()
     if not text or _ERROR.match(text):
         return None
     return text if len(text) <= MAX_OBSERVATION else text[: MAX_OBSERVATION - 1] + "…"

@@ -1,15 +1,19 @@
 """What a conversation can be told, and so what every adapter takes."""
 
-from collections.abc import Callable, Iterable
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from tiered_memory import arguments
 from tiered_memory.arguments import Cosine, Count, NameLike, TierLike, Tiers
-from tiered_memory.errors import InvalidInputError
+from tiered_memory.errors import InvalidInputError, TieredMemoryError
 from tiered_memory.models.llm import as_llm
 from tiered_memory.records import Tier
+
+logger = logging.getLogger(__name__)
 
 
 class ConversationOptions(TypedDict, total=False):
@@ -57,6 +61,20 @@ class Choices(BaseModel):
             return cls.model_validate(options)
         except ValidationError as error:
             raise arguments.explain(error) from None
+
+    def gave(self, option: str) -> bool:
+        """Whether the user chose the option, for adapters whose default is another."""
+        return option in self.model_fields_set
+
+    @contextmanager
+    def guard(self, action: str) -> Iterator[None]:
+        """Applies `on_error`. A failure that is only logged skips the rest of the `with` block."""
+        try:
+            yield
+        except TieredMemoryError as error:
+            if self.on_error == "raise":
+                raise
+            logger.warning("Could not %s, and went on without memory: %s", action, error)
 
 
 def adapter_scope(
