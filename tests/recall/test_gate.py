@@ -24,6 +24,8 @@ def test_an_empty_scope_recalls_nothing(memory):
 def test_small_talk_does_not_recall_earlier_small_talk(memory):
     memory.remember(["Thanks a lot!", "Ok, great."], tier="episodic", speaker="user")
     assert memory.recall("Ok, thanks!") == []
+    memory.remember("The office password is hello.")
+    assert memory.recall("hello")[0].text == "The office password is hello."
 
 
 def test_a_question_about_everything_recalls_everything(memory, profile):

@@ -1,6 +1,7 @@
 """A model's files, from a folder or from the Hugging Face hub."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,9 @@ def settings(folder: Path, name: str) -> dict[str, Any]:
 
 
 def _cached(name: str) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
+    with warnings.catch_warnings():  # in a notebook without widgets, the import warns about progress bars
+        warnings.filterwarnings("ignore", "IProgress not found")
+        from huggingface_hub import try_to_load_from_cache
 
     tokenizer = try_to_load_from_cache(name, "tokenizer.json")
     if isinstance(tokenizer, str) and weights_file(Path(tokenizer).parent):

@@ -13,6 +13,8 @@ from tiered_memory.recall.query import Question
 from tiered_memory.recall.ranking import DATE, SESSION, Points, Ranking
 from tiered_memory.recall.terms import names
 
+_NEARLY_ALL = 0.99
+
 
 class Gate:
     """It opens if one memory matches better than chance would allow. Then all that stand out may pass."""
@@ -36,7 +38,10 @@ class Gate:
         self._floor = usual + weights.KEEP * (1 - ranking.trust) * (float(rivals.max()) - usual)
 
     def opens_for(self, slot: int) -> bool:
-        return not self._question.small_talk and self._clears(slot, 0)
+        if self._question.small_talk:  # resembles all earlier small talk, and needs none of it
+            is_turn = standing.is_turn(self._index.entries[slot])
+            return not is_turn and self._ranking.coverage.item(slot) > _NEARLY_ALL
+        return self._clears(slot, 0)
 
     def keeps(self, slot: int) -> bool:
         return self._points.item(slot) >= self._floor or self._clears(slot, self._sure)

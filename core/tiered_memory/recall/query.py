@@ -89,11 +89,8 @@ def _read(text: str, vector: Vectors, lead_up: str, embedder: Embedder, now: int
             share, before = weights.LEAD_UP / (1 + len(weighted)), words(lead_up)
             mixed = vector + share * embedder.query(lead_up)
             vector = (mixed / (np.linalg.norm(mixed) or 1)).astype(np.float32)
-            weighted = (
-                dict.fromkeys(terms(lead_up, before), min(share, 1))
-                | dict.fromkeys(names(lead_up), 1.0)
-                | weighted
-            )
+            borrowed = dict.fromkeys(terms(lead_up, before), min(share, 1))
+            weighted = borrowed | dict.fromkeys(names(lead_up), 1.0) | weighted
             found += before
     calibration = embedder.calibration()
     return Question(
