@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from tiered_memory.display import html, tables
 from tiered_memory.records import Tier
 
 EventKind: TypeAlias = Literal["remember", "recall", "promote", "expire", "forget"]
@@ -37,3 +38,6 @@ class Consolidation:
     promoted: list[Move] = field(default_factory=list)
     expired: list[Move] = field(default_factory=list)
     evicted: list[Move] = field(default_factory=list)
+
+    def _repr_html_(self) -> str:
+        return html.render(tables.consolidation(self))

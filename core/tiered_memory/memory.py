@@ -13,10 +13,12 @@ from tiered_memory import arguments, notes
 from tiered_memory.arguments import NameLike, TierLike, TimeLike
 from tiered_memory.conversation import Conversation, ConversationOptions
 from tiered_memory.conversation.options import Choices
+from tiered_memory.display import html, tables
+from tiered_memory.display.results import Records
 from tiered_memory.engine import browsing, erasing, rebuilding, recalling, transfer, upkeep, writing
 from tiered_memory.engine.engine import engines
 from tiered_memory.engine.workspace import Options, Workspace
-from tiered_memory.entry import Address, to_micros
+from tiered_memory.entry import Address, to_datetime, to_micros
 from tiered_memory.errors import StorageError
 from tiered_memory.events import Consolidation, Event
 from tiered_memory.filters import Filter
@@ -113,7 +115,7 @@ class TieredMemory:
         defaults = fields | dict(session=session, at=at, ttl=ttl, pinned=pinned)
         checked = notes.as_notes(what, defaults, self._options.before_write)
         records = writing.remember(workspace, checked, progress=progress)
-        return records[0] if notes.is_single(what) else records
+        return records[0] if notes.is_single(what) else Records(records, to_datetime(workspace.now()))
 
     def recall(
         self,
@@ -360,6 +362,9 @@ class TieredMemory:
     def __repr__(self) -> str:
         namespace = "" if self._options.namespace is None else f", namespace={self._options.namespace!r}"
         return f"<TieredMemory in {self._held.engine.store.connection.name}{namespace}>"
+
+    def _repr_html_(self) -> str | None:
+        return None if self._held.closed else html.render(tables.stats(self.stats(), repr(self)[1:-1]))
 
     def _open(self) -> None:
         workspace = Workspace(self._options)

@@ -9,6 +9,8 @@ from typing import Any, Final
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from tiered_memory.display import html, tables
+
 
 class Tier(StrEnum):
     """Where a memory lives. A tier equals its name, and `long_term` is another name for `semantic`."""
@@ -62,6 +64,9 @@ class Record(BaseModel):
     # Set on request. A long memory gives the vector of its first passage.
     embedding: list[float] | None = Field(default=None, repr=False)
 
+    def _repr_html_(self) -> str:
+        return html.render(tables.details(self))
+
 
 class Hit(Record):
     """A recalled memory.
@@ -74,6 +79,9 @@ class Hit(Record):
     similarity: float
     why: dict[str, float]
     excerpt: str = Field(repr=False)
+
+    def _repr_html_(self) -> str:
+        return html.render(tables.hits([self]))
 
 
 @dataclass(frozen=True)
@@ -97,3 +105,6 @@ class Context:
 
     def __str__(self) -> str:
         return self.text
+
+    def _repr_html_(self) -> str:
+        return html.render(tables.context(self), prompt=self.text)

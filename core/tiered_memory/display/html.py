@@ -14,6 +14,7 @@ MAX_BLOCK: Final = 20_000
 
 _PROSE: Final = ("memory", "message", "value", "scope", "id")  # the columns that may wrap anywhere
 _CELL: Final = "padding:4px 10px;vertical-align:top;border-bottom:1px solid rgba(128,128,128,.25)"
+_BADGE: Final = "padding:1px 7px;border-radius:9px"
 _TIER_COLOURS: Final = {
     "working": "150,150,150",
     "short_term": "230,159,0",
@@ -67,7 +68,7 @@ def _content(cell: Cell, column: str = "") -> str:
         )
     text = _escaped(clipped(short_id(cell) if column == "id" else cell, MAX_CELL))
     if column in ("tier", "from", "to") and (colour := _TIER_COLOURS.get(cell.partition(",")[0])):
-        return f'<span style="padding:1px 7px;border-radius:9px;background-color:rgba({colour},.25)">{text}</span>'
+        return f'<span style="{_BADGE};background-color:rgba({colour},.25)">{text}</span>'
     return text
 
 

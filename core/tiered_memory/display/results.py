@@ -1,13 +1,13 @@
 """Lists and dicts that a notebook shows as tables. They equal plain ones, and do no work until shown."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from tiered_memory.display import html, tables
 
 if TYPE_CHECKING:
-    from tiered_memory.records import Hit, Record  # noqa: F401
+    from tiered_memory.records import Hit, Record
 
 
 class Hits(list["Hit"]):
@@ -18,17 +18,17 @@ class Hits(list["Hit"]):
 class Records(list["Record"]):
     """`now` is the store's time when they were read, from which their ages are counted."""
 
-    def __init__(self, records: Iterable["Record"] = (), now: datetime | None = None) -> None:
+    def __init__(self, records: Iterable["Record"], now: datetime | None = None) -> None:
         super().__init__(records)
-        self._now = now
+        self._now = now or datetime.now(UTC)  # `dataclasses.asdict` rebuilds a list from its items alone
 
-    def _repr_html_(self) -> str | None:
-        return self._now and html.render(tables.records(self, self._now))
+    def _repr_html_(self) -> str:
+        return html.render(tables.records(self, self._now))
 
 
 class History(Records):
-    def _repr_html_(self) -> str | None:
-        return self._now and html.render(tables.history(self, self._now))
+    def _repr_html_(self) -> str:
+        return html.render(tables.history(self, self._now))
 
 
 class Stats(dict[str | None, dict[str, int]]):

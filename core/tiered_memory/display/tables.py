@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tiered_memory.records import Context, Hit, Record
 
 UNSCOPED: Final = "(no scope)"
-_REASONS: Final = 3
+_MAIN_REASON: Final = 0.1  # of the score
 
 
 class Meter(NamedTuple):
@@ -49,7 +49,9 @@ def hit_row(hit: "Hit") -> Row:
         "tier": _tier(hit),
         "age": age(hit.at, hit.accessed_at or hit.at),  # a hit was last accessed when it was recalled
         "score": Meter(f"{hit.score:.2f}", hit.score),
-        "why": " · ".join([f"{signal} {share:.0%}" for signal, share in shares(hit.why).items()][:_REASONS]),
+        "why": " · ".join(
+            f"{signal} {share:.0%}" for signal, share in shares(hit.why).items() if share >= _MAIN_REASON
+        ),
     }
 
 

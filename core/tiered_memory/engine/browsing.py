@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
+from tiered_memory.display.results import History, Stats
 from tiered_memory.engine.view import View
 from tiered_memory.engine.workspace import Workspace
-from tiered_memory.entry import Address, Entry
+from tiered_memory.entry import Address, Entry, to_datetime
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.filters import Filter
 from tiered_memory.records import ALL_SCOPES, AllScopes, Record, Tier
@@ -19,7 +20,7 @@ def get(workspace: Workspace, address: Address, id: str, *, embedding: bool) -> 
 
 def history(workspace: Workspace, address: Address, id: str) -> list[Record]:
     with workspace.view(address) as view:
-        return [version.record(address.scope) for version in view.get(id)]
+        return History((version.record(address.scope) for version in view.get(id)), to_datetime(view.now))
 
 
 def records(
@@ -57,11 +58,11 @@ def stats(workspace: Workspace, scope: str | AllScopes | None) -> dict[str | Non
     for address in unsettled:
         with workspace.view(address) as view:
             counts[address] = Counter(versions[-1].tier for versions in view.memories())
-    return {
-        address.scope: {tier.value: counts[address][tier] for tier in Tier}
+    return Stats(
+        (address.scope, {tier.value: counts[address][tier] for tier in Tier})
         for address in sorted(counts, key=lambda address: address.scope or "")
         if counts[address]
-    }
+    )
 
 
 def require_explicit_scope(workspace: Workspace, scope: str | AllScopes | None, call: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from tiered_memory.display.results import Hits
 from tiered_memory.engine.engine import Use
 from tiered_memory.engine.view import View
 from tiered_memory.engine.workspace import Workspace
@@ -99,7 +100,7 @@ def _count_uses(workspace: Workspace, view: View, matches: Sequence[Match]) -> d
 
 
 def _hits(matches: Sequence[Match], scope: str | None, uses: dict[str, Use]) -> list[Hit]:
-    hits = []
+    hits = Hits()
     for match in matches:
         fields = match.entry.record_fields(scope)
         if use := uses.get(match.entry.id):
