@@ -1,0 +1,85 @@
+"""The argument and the options that say which store a command works on."""
+
+import inspect
+import os
+import pkgutil
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import TYPE_CHECKING, Annotated, Any, Final
+
+from typer import Argument, Option
+
+from tiered_memory.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from tiered_memory.memory import TieredMemory
+
+TOKEN_VARIABLE: Final = "TIERED_MEMORY_TOKEN"
+
+
+def _setting(name: str, metavar: str, help: str) -> Any:
+    variable = f"TIERED_MEMORY_{name.upper().replace('-', '_')}"
+    return Option(f"--{name}", metavar=metavar, envvar=variable, show_envvar=False, help=help)
+
+
+@dataclass(frozen=True)
+class Store:
+    location: Annotated[
+        str, Argument(metavar="STORE", help=f"A folder, or a server's URL (its token is ${TOKEN_VARIABLE}).")
+    ]
+    namespace: Annotated[str | None, _setting("namespace", "NAME", "The namespace, if you use them.")] = None
+    embedder: Annotated[
+        str | None, _setting("embedder", "NAME", "A model's name or folder, or your own as module:name.")
+    ] = None
+    tenant: Annotated[str | None, _setting("tenant", "NAME", "The server's tenant.")] = None
+    database: Annotated[str | None, _setting("database", "NAME", "The server's database.")] = None
+    ca_file: Annotated[str | None, _setting("ca-file", "FILE", "The CA that signed the server's key.")] = None
+
+    def open(self, *, create: bool = False, **options: Any) -> "TieredMemory":
+        from tiered_memory.memory import TieredMemory
+
+        if is_url(self.location):
+            options |= dict(tenant=self.tenant, database=self.database, verify=self.ca_file or True)
+            if token := os.environ.get(TOKEN_VARIABLE, "").strip():
+                # Proxies read the first, and Chroma Cloud the second.
+                options["headers"] = {"Authorization": f"Bearer {token}", "X-Chroma-Token": token}
+        return TieredMemory(
+            self.location,
+            namespace=self.namespace,
+            default_tier="semantic",  # scratch would end with the command
+            embedder=self.load_embedder(),
+            create=create,
+            **options,
+        )
+
+    def load_embedder(self) -> Any:
+        if self.embedder is None or not re.fullmatch(r"[\w.]+:[\w.]+", self.embedder):
+            return self.embedder
+        if "" not in sys.path:
+            sys.path.append("")  # the user's module is likely in the current folder
+        try:
+            return pkgutil.resolve_name(self.embedder)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InvalidInputError(f"Cannot import the embedder {self.embedder}: {error}") from error
+
+
+def is_url(location: str) -> bool:
+    return location.lower().startswith(("http://", "https://"))
+
+
+def on_store(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of a `Store` in place of the command's first parameter."""
+    location, *settings = shared = inspect.signature(Store).parameters.values()
+    _, *own = inspect.signature(command).parameters.values()
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        command(Store(*(given.pop(parameter.name) for parameter in shared)), **given)
+
+    parameters = [location, *own, *settings]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

@@ -1,0 +1,95 @@
+"""Talking to the user. Results go to standard output, and all else to standard error."""
+
+import json
+import sys
+from datetime import datetime
+from itertools import islice
+from typing import Any, Final
+
+import typer
+
+from tiered_memory.display.tables import Cell, Table
+from tiered_memory.display.wording import clipped, short_id, visible
+from tiered_memory.errors import InvalidInputError
+
+MAX_ROWS: Final = 200
+MAX_CELL: Final = 400
+
+_WRAPPED: Final = ("memory", "why", "scope", "id")
+_STYLES: Final = {"id": "dim", "tier": "cyan", "score": "bold", "why": "dim"}
+
+
+def say(line: str) -> None:
+    print(visible(line), flush=True)
+
+
+def note(line: str) -> None:
+    print(visible(line), file=sys.stderr)
+
+
+def report(result: object, shown: str | Table, as_json: bool) -> None:
+    """Print the result for a script, or what is `shown` of it to a person."""
+    if as_json:
+        print(json.dumps(result, default=_plain))  # in ASCII, so no character can act on a terminal
+    elif isinstance(shown, str):
+        say(shown)
+    elif sys.stdout.isatty():
+        _draw(shown)
+    else:
+        _write_lines(shown)
+
+
+def wants_progress() -> bool:
+    return sys.stderr.isatty()
+
+
+def confirm(action: str) -> None:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise InvalidInputError(
+            f"This would {action}. There is no terminal to ask on: pass --yes to confirm."
+        )
+    print(visible(f"This will {action}. Go on? [y/N] "), end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise typer.Abort
+
+
+def _plain(value: Any) -> object:
+    return value.isoformat() if isinstance(value, datetime) else value.model_dump(exclude={"embedding"})
+
+
+def _write_lines(table: Table) -> None:
+    """For grep and cut: a row a line, with tabs between the cells, and nothing shortened."""
+    for number, row in enumerate(table.rows):
+        if not number:
+            print(*row, sep="\t")
+        print(*(visible(str(cell)) for cell in row.values()), sep="\t")
+    if not table.size:
+        say(str(table.caption))
+
+
+def _draw(table: Table) -> None:
+    import rich.table
+    from rich import box
+    from rich.console import Console
+    from rich.text import Text
+
+    def text(column: str, cell: Cell) -> Text:  # Rich reads no markup in a Text
+        value = f"{cell:,}" if isinstance(cell, int) else str(cell)
+        return Text(visible(clipped(short_id(value) if column == "id" else value, MAX_CELL)))
+
+    if rows := list(islice(table.rows, MAX_ROWS)):
+        grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for column, cell in rows[0].items():
+            longest = max(len(text(column, row[column])) for row in rows)
+            grid.add_column(
+                column,
+                style=_STYLES.get(column),
+                justify="right" if isinstance(cell, int) else "left",
+                no_wrap=column not in _WRAPPED or longest < 16,
+                overflow="fold",
+            )
+        for row in rows:
+            grid.add_row(*(text(column, cell) for column, cell in row.items()))
+        Console().print(grid, "")
+    rest = f". These are the first {len(rows)}: a pipe or --json gets them all." * (table.size > len(rows))
+    say(f"{table.caption}{rest}")
