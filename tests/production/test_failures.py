@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from chromadb.api.models.Collection import Collection
 
-from tests.support import bag_of_words, texts
+from tests.support import bag_of_words, run_python, texts
 from tiered_memory import ModelError, StorageError
 
 
@@ -43,6 +43,25 @@ def test_a_store_that_fills_its_disk_keeps_all_that_it_acknowledged(small_disk, 
     memory.close()
     assert stored
     assert list(open_memory(small_disk).records()) == stored
+
+
+def test_a_write_that_hits_a_quota_is_not_applied_later(open_memory, folder):
+    code = """
+        import resource, signal
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        memory, stored = TieredMemory(sys.argv[1], embedder=bag_of_words, default_tier="semantic"), []
+        for quota in range(300_000, 1_000_000, 70_000):  # so that writes fail at different stages
+            resource.setrlimit(resource.RLIMIT_FSIZE, (quota, -1))
+            try:
+                while True:
+                    stored += memory.remember([os.urandom(100).hex() for _ in range(10)])
+            except StorageError:
+                resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+        print(*(record.text for record in [*stored, memory.remember("after")]))
+    """
+    acknowledged = run_python(code, folder).stdout.split()
+    assert len(acknowledged) > 10
+    assert texts(open_memory(folder).records()) == acknowledged
 
 
 def test_a_read_only_folder_is_a_clear_error_until_it_is_writable(small_disk, open_memory):

@@ -85,7 +85,7 @@ def _with_work(workspace: Workspace) -> Iterable[Address]:
     else:
         stored = {
             address
-            for address, entry in workspace.engine.store.scan(namespace, expiring=True)
+            for address, entry in workspace.engine.store.expiring(namespace)
             if rules.is_expired(entry, now, settings) or rules.has_earned_promotion(entry, settings)
         }
     yield from stored.difference(known)

@@ -119,6 +119,11 @@ class Workspace:
                 )
             self._recognised = generation, embedder
 
+    def check_embedder_once(self) -> None:
+        """Ahead of a long embedding. The write checks again, against the store as it then is."""
+        if self._recognised is None:
+            self.check_embedder(self.engine.store.latest_manifest().generation)
+
     def report(
         self,
         kind: EventKind,

@@ -87,7 +87,7 @@ def prepared(
 ) -> Vectorizer:
     vectorizer = Vectorizer(workspace.options.embedder)
     if said:
-        workspace.check_embedder(workspace.engine.store.manifest.generation)
+        workspace.check_embedder_once()
         vectorizer.prepare(said, progress=progress)
     return vectorizer
 

@@ -4,7 +4,7 @@ import logging
 import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
@@ -14,17 +14,14 @@ from chromadb.api.models.Collection import Collection
 from tiered_memory.errors import StorageError
 from tiered_memory.store.client import PrivateClient
 from tiered_memory.store.connection import Connection, T
-from tiered_memory.store.index_files import DATABASE_FILE, index_folders, is_torn, wipe_spare_room
+from tiered_memory.store.database import Database
+from tiered_memory.store.index_files import is_torn, wipe_spare_room
 from tiered_memory.store.lock import FolderLock
+from tiered_memory.store.manifest import check_format
 
 logger = logging.getLogger(__name__)
 
 _SPARE_BYTES: Final = 2 * 2**20  # for SQLite's journal and a flush of the vector index
-_SCRUB: Final = """
-    DELETE FROM embeddings_queue WHERE substr(topic, -36) NOT IN (SELECT id FROM collections);
-    -- The full-text index keeps the letters of deleted rows until it is rebuilt.
-    INSERT INTO embedding_fulltext_search(embedding_fulltext_search) VALUES('rebuild');
-    VACUUM;"""
 
 
 class Folder(Connection):
@@ -33,7 +30,7 @@ class Folder(Connection):
 
     def __init__(self, path: Path) -> None:
         super().__init__(str(path))
-        self._path = path
+        self._path, self._database = path, Database(path)
         self.ownership = FolderLock(path)
         self.ownership.acquire()
         self._wiped: set[tuple[str, bool]] = set()
@@ -43,16 +40,25 @@ class Folder(Connection):
             # An engine loads an index on its first call, and lays out a new one then or on its first write.
             if (name, create) in self._wiped:
                 return action(collection)
-            if (name, not create) not in self._wiped and any(map(is_torn, index_folders(self._path, name))):
+            if (name, not create) not in self._wiped and any(
+                map(is_torn, self._database.index_folders(name))
+            ):
                 self._repair(name, "its last flush was cut short")
             result = action(collection)
             self._wiped.add((name, create))
             with suppress(sqlite3.Error, OSError):  # the action is done, and must not be reported as failed
-                for folder in index_folders(self._path, name):
+                for folder in self._database.index_folders(name):
                     wipe_spare_room(folder)
             return result
 
-        return super().use(name, on_sound_index, create=create)
+        with self._lock:
+            try:
+                return super().use(name, on_sound_index, create=create)
+            except StorageError:
+                if create:
+                    with suppress(StorageError), self._stopped():
+                        self._database.withdraw_unapplied(name)
+                raise
 
     def reserve(self, size: int) -> None:
         """Chroma can hang or lose vectors on a full disk, so it is never let near one."""
@@ -73,9 +79,9 @@ class Folder(Connection):
                 super().drop(names)
 
     def scrub(self) -> None:
-        with self._stopped(), closing(sqlite3.connect(self._path / DATABASE_FILE)) as database:
-            self.reserve((self._path / DATABASE_FILE).stat().st_size)
-            database.executescript(_SCRUB)
+        with self._stopped():
+            self.reserve(self._database.path.stat().st_size)
+            self._database.scrub()
 
     def is_current(self) -> bool:
         return super().is_current() and self.ownership.is_intact()
@@ -91,8 +97,10 @@ class Folder(Connection):
     def _connect(self) -> ClientAPI:
         if not self.ownership.is_intact():
             raise StorageError(f"{self._path} was deleted or replaced while it was open. Open it again.")
-        if not (self._path / DATABASE_FILE).exists():
+        if not self._database.path.exists():
             self.reserve(0)
+        if format := self._database.format():
+            check_format(format)
         self._wiped.clear()
         return PrivateClient.embedded(str(self._path))
 
@@ -113,7 +121,7 @@ class Folder(Connection):
         self._remove_vectors(collection)
 
     def _remove_vectors(self, collection: str) -> None:
-        for folder in index_folders(self._path, collection):
+        for folder in self._database.index_folders(collection):
             shutil.rmtree(folder)
 
     @contextmanager

@@ -1,24 +1,11 @@
 """The files in which Chroma keeps a collection's vectors: a folder named after its vector segment."""
 
-import sqlite3
 import struct
-from contextlib import closing
 from pathlib import Path
 from typing import Final
 
-DATABASE_FILE: Final = "chroma.sqlite3"
-
-_SEGMENTS: Final = """
-    SELECT segments.id FROM segments JOIN collections ON collections.id = segments.collection
-    WHERE segments.scope = 'VECTOR' AND collections.name = ?"""
 _HEADER: Final = struct.Struct("<i16xQQ")  # version, vectors in use, bytes for each
 _LINKS_SIZE: Final = struct.Struct("<I")
-
-
-def index_folders(root: Path, collection: str) -> list[Path]:
-    with closing(sqlite3.connect(root / DATABASE_FILE)) as database:
-        folders = [root / segment for (segment,) in database.execute(_SEGMENTS, [collection])]
-    return [folder for folder in folders if folder.is_dir()]
 
 
 def is_torn(folder: Path) -> bool:

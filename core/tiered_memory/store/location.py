@@ -11,8 +11,8 @@ from chromadb.api import ClientAPI
 from tiered_memory.errors import InvalidInputError, StorageError
 from tiered_memory.store.borrowed import Borrowed
 from tiered_memory.store.connection import Connection, InRam
+from tiered_memory.store.database import Database
 from tiered_memory.store.folder import Folder
-from tiered_memory.store.index_files import DATABASE_FILE
 from tiered_memory.store.lock import FolderLock
 from tiered_memory.store.remote import Access, Attached, Remote
 
@@ -62,7 +62,7 @@ class Location:
             return Remote(self.target, self.access, self.timeout)
         if not isinstance(self.target, Path):
             return InRam() if self.target is None else Borrowed(self.target)
-        if not create and not (self.target / DATABASE_FILE).exists():
+        if not create and not Database(self.target).path.exists():
             raise StorageError(f"There is no store at {self.target}.")
         if FolderLock(self.target).server_port():
             return Attached(self.target, self.timeout)

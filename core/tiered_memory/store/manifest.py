@@ -27,11 +27,7 @@ class Manifest:
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> "Manifest":
-        if fields["format"] > FORMAT:
-            raise StorageError(
-                f"This store has format {fields['format']}, and this release reads up to format {FORMAT}. "
-                "Upgrade llm-tiered-memory. The store was not changed."
-            )
+        check_format(fields["format"])
         return cls(fields["shards"] or None, fields["generation"], fields.get("next"), "frozen" in fields)
 
     @property
@@ -46,6 +42,14 @@ class Manifest:
 class EmbedderMark:
     name: str
     fingerprint: Vectors
+
+
+def check_format(format: int) -> None:
+    if format > FORMAT:
+        raise StorageError(
+            f"This store has format {format}, and this release reads up to format {FORMAT}. "
+            "Upgrade llm-tiered-memory. The store was not changed."
+        )
 
 
 def read_manifest(control: Table) -> Manifest | None:

@@ -1,7 +1,7 @@
 """Format 1: how an entry is laid out in rows.
 
 Each version of a memory is one row: its text is the document, and the vector of its first passage is the
-embedding. Each further passage is a row with only a vector. Fields are strings, since Chroma alters or
+embedding. Each further passage is a row with only a vector. Fields are scalars, since Chroma alters or
 rejects other values.
 """
 
@@ -16,6 +16,7 @@ from tiered_memory.entry import Address, Entry, Vectors, digest
 from tiered_memory.records import Tier
 from tiered_memory.store.table import Row
 
+EXPIRING: Final = {"expiring": {"$gte": 0}}
 _ELSEWHERE: Final = {"text", "metadata", "episode", "vectors", "incidental"}
 # The rest of an entry is one JSON field, without the values that are defaults.
 _STATE: Final = {field.name: field.default for field in fields(Entry) if field.name not in _ELSEWHERE}
@@ -38,17 +39,21 @@ def in_scope(address: Address) -> dict[str, str]:
     return {"scope": address.key}
 
 
-def in_namespace(namespace: str | None, *, expiring: bool) -> dict[str, str]:
-    return {"expiring" if expiring else "namespace": digest(namespace)}
+def in_namespace(namespace: str | None) -> dict[str, str]:
+    return {"namespace": digest(namespace)}
+
+
+def expiring_in(namespace: str | None) -> dict[str, int]:
+    """Only rows with an expiry have this field. It is a number so that `EXPIRING` can find them all."""
+    return {"expiring": int(digest(namespace)[:12], 16)}
 
 
 def to_fields(address: Address, entry: Entry) -> dict[str, Any]:
     state = {name: value for name, default in _STATE.items() if (value := getattr(entry, name)) != default}
-    namespace = digest(address.namespace)
     return {
-        "scope": address.key,
-        "namespace": namespace,
-        "expiring": None if entry.expires_at is None else namespace,
+        **in_scope(address),
+        **in_namespace(address.namespace),
+        **({"expiring": None} if entry.expires_at is None else expiring_in(address.namespace)),
         "entry": json.dumps({"address": address, **state}, separators=(",", ":")),
         "metadata": None if entry.metadata == "{}" else entry.metadata,
         "episode": entry.episode,

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from tiered_memory.entry import Address, Entry
 from tiered_memory.errors import StorageError
@@ -32,6 +33,8 @@ class Store:
             raise StorageError(f"There is no store at {connection.name}.")
         self.manifest = manifest
         self._marks: dict[str, EmbedderMark] = {}
+        self._expiring: set[str | None] = set()  # namespaces that may have entries with an expiry
+        self._surveyed = False
 
     def embedder(self, generation: str, first: EmbedderMark | None = None) -> EmbedderMark | None:
         """The embedder on record. If there is none yet, `first` is recorded."""
@@ -53,6 +56,8 @@ class Store:
     def write(self, address: Address, generation: str, entries: Sequence[Entry]) -> None:
         """Entries all have vectors, or none has and only their fields change. Atomic up to one batch."""
         table = self._table(address, generation)
+        if any(entry.expires_at is not None for entry in entries):
+            self._expiring.add(address.namespace)
         whole = all(entry.vectors is not None for entry in entries)
         pending: list[tuple[str, Row]] = []
         for entry in entries:
@@ -79,15 +84,19 @@ class Store:
         ]
         self._table(address, generation).delete([*passages, *main])
 
-    def scan(self, namespace: str | None, *, expiring: bool = False) -> Iterator[tuple[Address, Entry]]:
-        """Every entry of a namespace, or those with an expiry, without text or vectors."""
-        manifest = self.latest_manifest()
-        for table in self.tables(manifest):
-            yield from map(
-                rows.from_row, table.get(table.ids(rows.in_namespace(namespace, expiring=expiring)))
-            )
-        if self.latest_manifest().generation != manifest.generation:
-            raise StorageError("The store was compacted or re-embedded during this call. Try it again.")
+    def scan(self, namespace: str | None) -> Iterator[tuple[Address, Entry]]:
+        """Every entry of a namespace, without text or vectors."""
+        return self._scan(rows.in_namespace(namespace))
+
+    def expiring(self, namespace: str | None) -> list[tuple[Address, Entry]]:
+        """Those of `scan` that have an expiry."""
+        if not self.connection.shared:  # one look serves all tenants, most of whom have none
+            if not self._surveyed:
+                self._expiring.update(address.namespace for address, _ in self._scan(rows.EXPIRING))
+                self._surveyed = True
+            if namespace not in self._expiring:
+                return []
+        return [found for found in self._scan(rows.expiring_in(namespace)) if found[0].namespace == namespace]
 
     def tables(self, manifest: Manifest) -> list[Table]:
         names = self.connection.collections()
@@ -95,6 +104,13 @@ class Store:
 
     def latest_manifest(self) -> Manifest:
         return (read_manifest(self.control) if self.connection.shared else None) or self.manifest
+
+    def _scan(self, where: dict[str, Any]) -> Iterator[tuple[Address, Entry]]:
+        manifest = self.latest_manifest()
+        for table in self.tables(manifest):
+            yield from map(rows.from_row, table.get(table.ids(where)))
+        if self.latest_manifest().generation != manifest.generation:
+            raise StorageError("The store was compacted or re-embedded during this call. Try it again.")
 
     def _table(self, address: Address, generation: str) -> Table:
         return Table(self.connection, Manifest(self.manifest.shards, generation).collection(address))

@@ -1,0 +1,55 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+PYTEST := -m pytest -n 2 --dist worksteal
+
+.PHONY: demo test notebooks stress bench test-versions test-lowest test-newest constraints
+
+demo: $(READY)  ## The Monday and Friday story, through both frameworks
+	@$(BIN)/python examples/demo.py
+
+test: $(READY)  ## Everything that CI runs
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python $(PYTEST)
+
+notebooks: $(READY)  ## Open the notebooks in JupyterLab
+	$(BIN)/python -m pip install -q -c constraints.txt jupyterlab
+	$(BIN)/jupyter lab notebooks
+
+stress: $(READY)  ## 200 kills, then 32 threads on a server that restarts
+	$(BIN)/python -m tests.stress.kills
+	$(BIN)/python -m tests.stress.workers
+
+bench: .venv-bench/.ready  ## Quality, speed and scale, beside the peers
+	.venv-bench/bin/python -m benchmarks.quality
+	.venv-bench/bin/python -m benchmarks.speed
+	.venv-bench/bin/python -m benchmarks.scale
+
+test-versions: test-lowest test-newest  ## The tests on the lowest dependencies that we declare, and on the newest
+
+test-lowest: RESOLUTION := lowest-direct
+test-newest: RESOLUTION := highest
+test-lowest test-newest: test-%: $(READY)
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-$*
+	$(BIN)/uv pip compile -q pyproject.toml --all-extras --no-deps --python .venv-$* \
+		--resolution $(RESOLUTION) -o .venv-$*/pins.txt
+	$(BIN)/uv pip install -q --python .venv-$* -c .venv-$*/pins.txt -e ".[all]" --group dev
+	.venv-$*/bin/python $(PYTEST)
+
+constraints: $(READY)  ## Pin the newest versions for CI
+	$(BIN)/uv pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--upgrade --no-header --no-annotate -o constraints.txt
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q "pip>=25.1"
+	$(BIN)/python -m pip install -q -c constraints.txt -e ".[all]" --group dev
+	touch $@
+
+.venv-bench/.ready: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install -q -e . -r benchmarks/requirements.txt
+	touch $@
