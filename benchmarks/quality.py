@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -16,6 +17,7 @@ from unittest.mock import patch
 from benchmarks.common import CachedEmbedder, Item, notes, parser, table
 from tiered_memory import TieredMemory
 from tiered_memory.models.embedder import as_embedder
+from tiered_memory.models.reranker import RerankerLike, as_reranker
 from tiered_memory.recall import weights
 
 Figures = dict[str, Any]
@@ -38,7 +40,7 @@ CURVE = [125, 250, 500, 1000, 2000]
 class Ours:
     """Turns go to the episodic tier, and one-line facts to the semantic tier."""
 
-    def __init__(self, folder: str, embedder: CachedEmbedder, reranker: str | None = None) -> None:
+    def __init__(self, folder: str, embedder: CachedEmbedder, reranker: RerankerLike | None = None) -> None:
         self.now = datetime.now(UTC)
         self.memory = TieredMemory(folder, embedder=embedder, reranker=reranker, clock=lambda: self.now)
 
@@ -65,7 +67,7 @@ def measure(
     budgets: Sequence[int] = (),
     off_topic: Sequence[str] = (),
     model: str | None = None,
-    reranker: str | None = None,
+    reranker: RerankerLike | None = None,
 ) -> list[Figures]:
     """The scorer's figures for each budget."""
     embedder = CachedEmbedder(model) if model else CachedEmbedder()
@@ -174,7 +176,10 @@ def embedders(args: argparse.Namespace) -> None:
 
 
 def reranker(args: argparse.Namespace) -> None:
-    rows = ([name or "None", *evidence(args, reranker=name)] for name in (None, args.reranker))
+    model = as_reranker(args.reranker)
+    scores = cache(lambda query, texts: model.scores(query, list(texts)))  # each budget asks the same again
+    choices = {"None": None, args.reranker: lambda query, texts: scores(query, tuple(texts))}
+    rows = ([name, *evidence(args, reranker=choice)] for name, choice in choices.items())
     table(["Reranker", *columns(args)], rows)
 
 

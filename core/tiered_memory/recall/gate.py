@@ -28,6 +28,7 @@ class Gate:
         everything = count == len(index.entries)
         turns = index.turns if everything else int(np.count_nonzero(allowed & index.links["turn"]))
         self._bars = {True: _bar(weights.GATE_TURNS, turns), False: _bar(weights.GATE, count - turns)}
+        self._tiny = count < min(weights.GATE)
         self._sure = weights.SURE * min(count / min(weights.GATE), 1)
         # "What did I do today?" asks about the past, and "What is the weather today?" does not.
         self._looks_back = any(end <= now or question.words & english.PAST for _, end in question.periods)
@@ -38,9 +39,9 @@ class Gate:
         self._floor = usual + weights.KEEP * (1 - ranking.trust) * (float(rivals.max()) - usual)
 
     def opens_for(self, slot: int) -> bool:
-        if self._question.small_talk:  # resembles all earlier small talk, and needs none of it
+        if self._question.small_talk:  # resembles all earlier small talk; but "hello" may be a note's word
             is_turn = standing.is_turn(self._index.entries[slot])
-            return not is_turn and self._ranking.coverage.item(slot) > _NEARLY_ALL
+            return self._tiny and not is_turn and self._ranking.coverage.item(slot) > _NEARLY_ALL
         return self._clears(slot, 0)
 
     def keeps(self, slot: int) -> bool:
