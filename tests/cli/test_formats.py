@@ -181,6 +181,7 @@ def test_options_settle_what_a_file_leaves_open(load):
         ('[\n{"role": "user", "role": "tool"}]', {}, "line 2: the key 'role' is given twice"),
         ('[\n{"role": "user", "content": "a"},\n]', {}, "line [23]: .*comma"),
         ("{'results': []}", {}, "line 1: .*json.dump"),
+        ('[{"format": 1, "history": []}]', {}, "one memory a line"),
         ('["Likes tea"]', {}, "item 1 .*role"),
         ('{"results": [\n{"memory": "a"},\n{"memory": null}]}', {}, "line 3: .*mem0"),
         pytest.param("[" * 1_000_000, {}, "limit of 64 levels", id="deep lists"),
@@ -194,10 +195,12 @@ def test_a_bad_file_is_refused_with_the_cause(load, content, options, message):
         load(content, **options)
 
 
-def test_a_file_over_the_limit_is_refused(load, monkeypatch):
-    monkeypatch.setattr(files, "MAX_BYTES", 50)
-    with pytest.raises(InvalidInputError, match="larger than the limit"):
-        load(CSV)
+@pytest.mark.parametrize("content", [CSV, [from_mem0("Tea"), from_mem0("Jazz")]])
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ITEMS"])
+def test_a_file_over_a_limit_is_refused(load, monkeypatch, limit, content):
+    monkeypatch.setattr(files, limit, 1)
+    with pytest.raises(InvalidInputError, match=r"than the limit.*Split it"):
+        load(content)
 
 
 def test_only_what_was_said_is_taken_from_a_chat(load, remarks):

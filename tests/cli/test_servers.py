@@ -20,7 +20,9 @@ def serve(program, folder):
     )
     with process:
         try:
-            yield process, json.loads(process.stdout.readline())["url"]
+            announced = process.stdout.readline()
+            assert announced, process.stderr.read()
+            yield process, json.loads(announced)["url"]
         finally:
             process.kill()
 

@@ -44,14 +44,16 @@ def render(table: Table, prompt: str = "") -> str:
         lines = "\n".join(map(_escaped, clipped(prompt, MAX_BLOCK).split("\n")))
         parts.append(
             '<details style="margin:6px 0"><summary style="cursor:pointer">Text for the prompt</summary>'
-            f'<pre style="white-space:pre-wrap;margin:6px 0">{lines}</pre></details>'
+            f'<pre style="white-space:pre-wrap;overflow-wrap:anywhere;margin:6px 0">{lines}</pre></details>'
         )
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
 def _cell(tag: str, column: str, cell: Cell, content: str) -> str:
     wrap = tag == "td" and column in _PROSE and len(str(cell)) > 32
-    flow = "overflow-wrap:anywhere;min-width:14em;max-width:44em" if wrap else "white-space:nowrap"
+    flow = "overflow-wrap:anywhere;min-width:18em;max-width:44em" if wrap else "white-space:nowrap"
+    if column == "why":
+        flow = "min-width:8em"
     align = "right" if isinstance(cell, int) else "left"
     return f'<{tag} style="{_CELL};text-align:{align};{flow}">{content}</{tag}>'
 

@@ -3,7 +3,7 @@
 import io
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Final
 
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.importing import chats, files, mem0, objects, sheets
@@ -11,6 +11,8 @@ from tiered_memory.importing.request import Request
 from tiered_memory.notes import Note
 
 __all__ = ["Export", "Request", "read"]
+
+_EXPORTED: Final = {"format", "history"}  # keys that only an export has
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,13 @@ def read(file: str, request: Request) -> Export | list[Note]:
     text = files.read_text(file, request)
     if not objects.looks_like_json(text):
         return sheets.notes(text, request)
-    if objects.first_keys(text) >= {"format", "history"}:
+    if objects.first_keys(text) >= _EXPORTED:
         return Export(io.StringIO(text, newline=None), request)
     items = objects.items(text)
+    if items and items[0].keys() >= _EXPORTED:
+        raise InvalidInputError(
+            "An export has one memory a line, not a list of them. Use the file as written."
+        )
     return (
         mem0.notes(items, request) if any("memory" in item for item in items) else chats.notes(items, request)
     )

@@ -3,16 +3,20 @@
 import codecs
 import re
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Final
+from typing import Final, TypeVar
 
 import chardet
 
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.importing.request import Request
 
+T = TypeVar("T")
+
 MAX_BYTES: Final = 100_000_000
+MAX_ITEMS: Final = 1_000_000  # rows or JSON objects, which are all held in RAM
 
 
 def starts_with(file: str, prefix: bytes) -> bool:
@@ -40,6 +44,13 @@ def read_text(file: str, request: Request) -> str:
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     fenced = re.fullmatch(r"```\w*(\n.*\n)```", text.rstrip(), re.DOTALL)  # as copied from a chat
     return fenced[1] if fenced else text
+
+
+def bounded(items: Iterable[T], kind: str) -> Iterator[T]:
+    for number, item in enumerate(items):
+        if number == MAX_ITEMS:
+            raise InvalidInputError(f"The file has more than the limit of {MAX_ITEMS:,} {kind}. Split it.")
+        yield item
 
 
 def _read(file: str, size: int) -> bytes:

@@ -9,6 +9,7 @@ from typing import Any, Final
 
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.importing.cells import read_field
+from tiered_memory.importing.files import bounded
 from tiered_memory.importing.request import bad_line
 from tiered_memory.importing.times import DateOrder
 
@@ -74,7 +75,7 @@ def _unwrapped(wrapper: Item) -> list[Any]:
 
 
 def _values(text: str) -> Iterator[Any]:
-    lines = _object_lines(text)
+    lines = bounded(_object_lines(text), "objects")
 
     def as_item(pairs: list[tuple[str, Any]]) -> Item:
         item = Item(pairs)

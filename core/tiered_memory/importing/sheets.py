@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 from tiered_memory.entry import digest
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.importing.cells import read_field
-from tiered_memory.importing.files import MAX_BYTES
+from tiered_memory.importing.files import MAX_BYTES, bounded
 from tiered_memory.importing.request import Request, bad_line
 from tiered_memory.importing.times import evident_order
 from tiered_memory.notes import Note
@@ -20,6 +20,7 @@ from tiered_memory.records import Tier
 FIELDS: Final = tuple(Note.model_fields)
 _DELIMITERS: Final = ",;\t|"
 _HEADER_WITHIN: Final = 50  # lines
+_LONGEST_HEADER: Final = 100_000  # characters
 # Leaving out such a column would put several people's memories in one scope.
 _OWNER: Final = re.compile(r"(user|owner|customer|account|client|tenant|person|member)[ _-]?(id|name)?")
 
@@ -37,7 +38,7 @@ def notes(text: str, request: Request) -> list[Note]:
     csv.field_size_limit(MAX_BYTES)  # so that a long text meets our own limit, and our own message
     lines = io.StringIO(text)
     header = _header(lines, request)
-    rows = [(line, _named(line, cells, header)) for line, cells in _rows(lines, header)]
+    rows = [(line, _named(line, cells, header)) for line, cells in bounded(_rows(lines, header), "rows")]
     order = request.date_order or evident_order(row.get("at", "") for _, row in rows)
     return [
         _repeatable(
@@ -51,6 +52,8 @@ def _header(lines: Iterator[str], request: Request) -> _Header:
     """The first line with a column named text. Its delimiter is the one that reveals the most fields."""
     titled = False
     for number, line in enumerate(islice(lines, _HEADER_WITHIN), 1):
+        if len(line) > _LONGEST_HEADER:
+            break
         splits = {
             mark: _names(next(csv.reader([line], delimiter=mark, skipinitialspace=True), []))
             for mark in _DELIMITERS
