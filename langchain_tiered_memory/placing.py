@@ -1,7 +1,6 @@
 """Where in a chain the recalled block and the recent turns go."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Final
 
 from langchain_core.messages import BaseMessage, SystemMessage, get_buffer_string
@@ -38,66 +37,76 @@ class Placing:
     ) -> tuple[Step, Any]:
         """The chain and its input for one call. `input_key` is the message's, if the input is a dict."""
         taken = input.keys() if input_key else ()
-        slots: dict[str, list[BaseMessage]] = {}
-        if self.memory_key and self.memory_key not in taken:
-            slots[self.memory_key], block = _inserted([], block, []), ""
-        if self.history_key and self.history_key not in taken:
-            slots[self.history_key], history = history, []
-            if not self._is_open:
-                slots[self.history_key], block = _inserted([], block, slots[self.history_key]), ""
+        memory_key, history_key = (
+            None if key in taken else key for key in (self.memory_key, self.history_key)
+        )
+        delivery = _Delivery(block, history, memory_key, history_key)
         if self._is_open:
-            chain = rewrite(chain, partial(_filling, slots))
-            chain = (
-                rewrite(chain, partial(_inserting, block, history), last_only=True)
-                if block or history
-                else chain
-            )
-        elif input_key is None:
-            if slots:
-                raise InvalidInputError("memory_key and history_key need a dict as this chain's input.")
+            chain = rewrite(rewrite(chain, delivery.filling), delivery.inserting, last_only=True)
+        elif input_key is None and not delivery.slots:
             return chain, _inserted(messages.as_messages(input), block, history)
-        elif input_key == "messages" and not slots:
+        elif input_key == "messages" and not delivery.slots:
             return chain, input | {
                 input_key: _inserted(messages.as_messages(input[input_key]), block, history)
             }
-        elif not slots:
+        elif input_key is None or not delivery.slots:
             raise InvalidInputError(
-                "Memory could not reach the prompt: no prompt or model was found in this chain. "
-                "Name the input that should carry it: memory_key= for text, or history_key= for messages."
+                "Memory could not reach the prompt: no prompt or model was found in this chain. Give it a "
+                "dict, and name the key that should carry memory: memory_key= for text, or history_key=."
             )
+        elif history_key and not memory_key:
+            delivery.slots[history_key] = _inserted([], block, history)
         if input_key:  # for the steps before the prompt, too
-            input = input | {key: _as(value, key in self._lists) for key, value in slots.items()}
+            input = input | {key: _as(value, key in self._lists) for key, value in delivery.slots.items()}
         return chain, input
 
 
-def _filling(slots: dict[str, list[BaseMessage]], step: Step) -> Step:
-    """The steps before a prompt may drop our variables, or the input may be a bare message."""
-    prompt = as_prompt(step)
-    if prompt is None or not (keys := slots.keys() & _variables(prompt)):
-        return step
-    lists = _placeholders(prompt)
-    ours = {key: _as(slots[key], key in lists) for key in keys}
-    others = [name for name in prompt.input_variables if name not in ours]
+class _Delivery:
+    """One call's memory. Whatever no prompt has taken on the way goes to the model."""
 
-    def fill_memory(given: Any, **_: Any) -> Any:
-        if isinstance(given, dict) and not messages.is_message_dict(given):
-            return ours | given
-        if len(others) != 1:
-            raise InvalidInputError(f"The prompt needs {others}, so the chain's input must be a dict.")
-        said = messages.as_messages(given)
-        return ours | {others[0]: said if others[0] in lists else "\n".join(messages.texts(said))}
+    def __init__(
+        self, block: str, history: list[BaseMessage], memory_key: str | None, history_key: str | None
+    ) -> None:
+        self._block, self._history = block, history
+        self._memory_key, self._history_key = memory_key, history_key
+        values = (memory_key, _inserted([], block, [])), (history_key, history)
+        self.slots = {key: value for key, value in values if key}
+        self._filled: set[str | None] = set()
 
-    return RunnableLambda(fill_memory) | step
+    def filling(self, step: Step) -> Step:
+        """The steps before a prompt may drop our variables, or the input may be a bare message."""
+        prompt = as_prompt(step)
+        if prompt is None or not (keys := self.slots.keys() & _variables(prompt)):
+            return step
+        lists = _placeholders(prompt)
+        ours = {key: _as(self.slots[key], key in lists) for key in keys}
+        others = [name for name in prompt.input_variables if name not in ours]
 
+        def fill_memory(given: Any, **_: Any) -> Any:
+            self._filled.update(keys)
+            if isinstance(given, dict):
+                return ours | given
+            if len(others) != 1:
+                raise InvalidInputError(f"The prompt needs {others}, so the chain's input must be a dict.")
+            said = messages.as_messages(given)
+            return ours | {others[0]: said if others[0] in lists else "\n".join(messages.texts(said))}
 
-def _inserting(block: str, history: list[BaseMessage], step: Step) -> Step:
-    def insert_memory(prompt: Any) -> Any:
-        inserted = _inserted(messages.as_messages(prompt), block, history)
-        return ChatPromptValue(messages=inserted) if isinstance(prompt, PromptValue) else inserted
+        return RunnableLambda(fill_memory) | step
 
-    if is_model(step):
-        return RunnableLambda(insert_memory) | step
-    return step | RunnableLambda(insert_memory) if as_prompt(step) else step
+    def inserting(self, step: Step) -> Step:
+        def insert_memory(prompt: Any) -> Any:
+            block = "" if self._memory_key in self._filled else self._block
+            history = [] if self._history_key in self._filled else self._history
+            if not block and not history:
+                return prompt
+            inserted = _inserted(messages.as_messages(prompt), block, history)
+            return ChatPromptValue(messages=inserted) if isinstance(prompt, PromptValue) else inserted
+
+        if not self._block and not self._history:
+            return step
+        if is_model(step):
+            return RunnableLambda(insert_memory) | step
+        return step | RunnableLambda(insert_memory) if as_prompt(step) else step
 
 
 def _inserted(prompt: Sequence[BaseMessage], block: str, history: list[BaseMessage]) -> list[BaseMessage]:

@@ -14,7 +14,7 @@ from langgraph.pregel import Pregel
 from langchain_tiered_memory import messages
 from langchain_tiered_memory.placing import Placing
 from langchain_tiered_memory.scoping import EndsSessions, ScopeLike, Scoping
-from langchain_tiered_memory.splicing import Step, unwrapped
+from langchain_tiered_memory.splicing import Step, is_model, unwrapped
 from tiered_memory import InvalidInputError, TieredMemory
 from tiered_memory.arguments import NameLike
 from tiered_memory.conversation import ConversationOptions
@@ -127,6 +127,8 @@ class RunnableWithMemory(EndsSessions, Runnable[Any, Any]):
                     messages.observe(conversation, tool, result)
                 conversation.record(question, answer, id=messages.turn_id(given[at].id, question))
 
+        if key and is_model(self._chain):  # a model takes no dict
+            input, key = given, None
         chain = self._chain.bind(**keywords) if keywords else self._chain
         return _Call(*placing.place(chain, input, key, block, history), record)
 

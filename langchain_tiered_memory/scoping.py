@@ -35,10 +35,11 @@ class Scoping:
     def conversation(self, config: RunnableConfig | None, runtime: object = None) -> Conversation:
         given = ensure_config(config).get("configurable", {})
         scope, session = given.get("scope"), self._session(given)
-        if scope is None and self.binding.scope is None and (turn := agent_turn.get()):
-            return self.binding.conversation(turn.scope, turn.session if session is None else session)
-        if self._scope_of:
-            scope = adapter_scope(self._scope_of(runtime or _runtime()), scope, session)
+        if self._scope_of and (chosen := self._scope_of(runtime or _runtime())) is not None:
+            scope = adapter_scope(chosen, scope)
+        if turn := agent_turn.get():
+            scope = turn.scope if scope is None and self.binding.scope is None else scope
+            session = turn.session if session is None else session
         return self.binding.conversation(scope, session)
 
     def end(self, config: RunnableConfig | None, scope: NameLike | None, session: NameLike | None) -> None:

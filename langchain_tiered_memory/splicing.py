@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from langchain.chat_models.base import _ConfigurableModel
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import (
@@ -21,7 +20,9 @@ Step: TypeAlias = Runnable[Any, Any]
 
 
 def is_model(step: Step) -> bool:
-    return isinstance(unwrapped(step), BaseLanguageModel | _ConfigurableModel)
+    inner = unwrapped(step)
+    # The second is what `init_chat_model` returns when the model is chosen for each call.
+    return isinstance(inner, BaseLanguageModel) or type(inner).__name__ == "_ConfigurableModel"
 
 
 def as_prompt(step: Step) -> BasePromptTemplate[Any] | None:

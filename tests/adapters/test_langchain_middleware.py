@@ -1,0 +1,205 @@
+"""TieredMemoryMiddleware in create_agent."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelRetryMiddleware,
+    PIIMiddleware,
+    SummarizationMiddleware,
+    dynamic_prompt,
+)
+from langchain.agents.structured_output import ToolStrategy
+from langchain.tools import ToolRuntime, tool
+from langchain_core.messages import SystemMessage, ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+from pydantic import BaseModel
+
+from langchain_tiered_memory import TieredMemoryMiddleware, memory_tools
+from tests.adapters.checks import FACT, QUESTION, block_in, know, stored, turn
+from tests.adapters.models import Call, LangChainModel, ModelDownError, Script
+from tiered_memory import InvalidInputError
+
+ANA = {"configurable": {"scope": "ana", "thread_id": "one"}}
+THREAD = {"configurable": {"thread_id": "one"}}
+
+
+@dataclass
+class User:
+    name: str
+
+
+@tool
+def track() -> str:
+    """Find the parcel."""
+    return "In Porto."
+
+
+def agent_with(script, *middleware, tools=(track,), **options):
+    options = {"checkpointer": InMemorySaver(), **options}
+    return create_agent(LangChainModel(script), tools, middleware=middleware, **options)
+
+
+def test_the_block_ends_the_system_message_and_is_never_checkpointed(store):
+    know(store)
+    script = Script(Call("track", {}))
+    agent = agent_with(script, TieredMemoryMiddleware(store), system_prompt="Be brief.")
+    result = agent.invoke({"messages": QUESTION}, ANA)
+    assert script.prompts[-1][0] == ("system", f"Be brief.\n\n{block_in(script.prompt)}")
+    assert list(result) == ["messages"]
+    checkpoints = str(list(agent.checkpointer.list(None)))
+    assert QUESTION in checkpoints
+    assert FACT not in checkpoints
+
+
+def test_a_system_message_in_parts_keeps_its_parts(store, script):
+    know(store)
+    system = SystemMessage([{"type": "text", "text": "Be brief."}])
+    agent_with(script, TieredMemoryMiddleware(store), system_prompt=system).invoke(
+        {"messages": QUESTION}, ANA
+    )
+    assert script.prompts[-1][0][1] == "Be brief." + block_in(script.prompt)
+    assert len(system.content) == 1
+
+
+def test_a_threads_turns_are_recorded_once_and_shown_once(store, script):
+    agent = agent_with(script, TieredMemoryMiddleware(store))
+    for messages in (FACT, QUESTION, []):
+        agent.invoke({"messages": messages}, ANA)
+        assert script.prompt.count(FACT) == 1
+    assert stored(store) == turn(FACT) + turn(QUESTION)
+
+
+async def test_one_instance_serves_twenty_users_at_once(store, script):
+    agent = agent_with(
+        script, TieredMemoryMiddleware(store, scope=lambda run: run.context.name), checkpointer=None
+    )
+    users = [f"user{number:02}" for number in range(20)]
+    store.remember([{"text": f"My code is {user}x.", "scope": user} for user in users], tier="semantic")
+    await asyncio.gather(*(agent.ainvoke({"messages": f"My code is {u}?"}, context=User(u)) for u in users))
+    for prompt in map(str, script.prompts):
+        [user] = [user for user in users if user in prompt]
+        assert f"{user}x" in prompt
+        assert stored(store, user, tier="episodic") == turn(f"My code is {user}?")
+
+
+def test_the_thread_is_the_scope_of_last_resort(store, script):
+    agent_with(script, TieredMemoryMiddleware(store)).invoke({"messages": FACT}, THREAD)
+    assert stored(store, "session:one") == turn(FACT)
+    with pytest.raises(InvalidInputError, match="made for 'ben'"):
+        agent_with(script, TieredMemoryMiddleware(store, scope="ben")).invoke({"messages": FACT}, ANA)
+
+
+def test_a_turn_resumed_elsewhere_without_its_context_stays_with_its_user(store):
+    know(store)
+    script, saver = Script(Call("remember", {"text": "Likes tea."})), InMemorySaver()
+
+    def worker():
+        memory = TieredMemoryMiddleware(store, scope=lambda runtime: runtime.context.name)
+        approval = HumanInTheLoopMiddleware({"remember": True})
+        return agent_with(script, memory, approval, tools=memory_tools(store), checkpointer=saver)
+
+    assert "__interrupt__" in worker().invoke({"messages": QUESTION}, THREAD, context=User("ana"))
+    assert stored(store) == [(None, FACT)]
+    worker().invoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD)
+    assert FACT in script.prompt
+    assert stored(store) == [(None, FACT), (None, "Likes tea."), *turn(QUESTION)]
+    assert store.scopes() == ["ana"]
+
+
+def test_tools_with_a_scope_of_their_own_keep_it(store):
+    tools = memory_tools(store, scope=lambda runtime: f"team:{runtime.context.name}")
+    agent = agent_with(Script(Call("remember", {"text": FACT})), TieredMemoryMiddleware(store), tools=tools)
+    agent.invoke({"messages": "Tell the team."}, THREAD, context=User("ana"))
+    assert stored(store, "team:ana") == [(None, FACT)]
+
+
+def test_tools_may_interrupt_fail_or_return_a_command(store):
+    @tool
+    def confirm() -> str:
+        """Ask the user."""
+        return interrupt("Sure?")
+
+    @tool
+    def reroute(runtime: ToolRuntime) -> Command:
+        """Reroute the parcel."""
+        return Command(update={"messages": [ToolMessage("Rerouted.", tool_call_id=runtime.tool_call_id)]})
+
+    @tool
+    def broken(runtime: ToolRuntime) -> ToolMessage:
+        """Fail."""
+        return ToolMessage("No answer.", tool_call_id=runtime.tool_call_id, status="error")
+
+    script = Script(Call("reroute", {}), Call("broken", {}), Call("confirm", {}))
+    agent = agent_with(script, TieredMemoryMiddleware(store), tools=[confirm, reroute, broken])
+    agent.invoke({"messages": "Reroute it."}, ANA)
+    assert stored(store) == []
+    agent.invoke(Command(resume="Sure."), ANA)
+    assert stored(store, tier="working") == [("tool:reroute", "Rerouted."), ("tool:confirm", "Sure.")]
+
+
+def test_an_abandoned_stream_records_nothing(store, script):
+    agent = agent_with(script, TieredMemoryMiddleware(store))
+    stream = agent.stream({"messages": FACT}, ANA)
+    next(update for update in stream if "model" in update)
+    stream.close()
+    assert stored(store) == []
+
+
+async def test_a_stream_is_recorded_and_holds_nothing_of_the_learning_model(open_store):
+    script = Script(json.dumps({"facts": ["Has an allergy."]}))
+    with open_store() as store:
+        agent = agent_with(Script("Duly noted."), TieredMemoryMiddleware(store, llm=LangChainModel(script)))
+        stream = agent.astream({"messages": FACT}, ANA, stream_mode="messages")
+        assert "".join([chunk.text async for chunk, _ in stream]) == "Duly noted."
+    assert stored(open_store(), tier="episodic") == turn(FACT, "Duly noted.")
+    assert stored(open_store(), tier="semantic") == [(None, "Has an allergy.")]
+
+
+def test_structured_output_is_the_answer_and_no_observation(store):
+    class Verdict(BaseModel):
+        safe: bool
+
+    script = Script(Call("Verdict", {"safe": False}))
+    agent = agent_with(script, TieredMemoryMiddleware(store), response_format=ToolStrategy(Verdict))
+    agent.invoke({"messages": QUESTION}, ANA)
+    assert stored(store) == turn(QUESTION, '{"safe":false}')
+
+
+def test_a_summary_is_not_the_users_message(store):
+    know(store)
+    summarize = SummarizationMiddleware(
+        LangChainModel(Script()), trigger=("messages", 3), keep=("messages", 1)
+    )
+    script = Script(Call("track", {}), Call("track", {}))
+    agent_with(script, summarize, TieredMemoryMiddleware(store)).invoke({"messages": QUESTION}, ANA)
+    assert QUESTION not in script.prompt
+    assert FACT in script.prompt
+    assert stored(store, tier="episodic") == turn(QUESTION)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_dynamic_prompt_on_either_side_keeps_the_block(order, store, script):
+    know(store)
+    middleware = [TieredMemoryMiddleware(store), dynamic_prompt(lambda request: "Be brief.")][::order]
+    agent_with(script, *middleware).invoke({"messages": QUESTION}, ANA)
+    assert script.prompts[-1][0] == ("system", f"Be brief.\n\n{block_in(script.prompt)}")
+
+
+def test_what_other_middleware_redacts_is_not_stored(store, script):
+    agent = agent_with(script, TieredMemoryMiddleware(store), PIIMiddleware("email"))
+    agent.invoke({"messages": "Write to ana@example.com"}, ANA)
+    assert stored(store) == turn("Write to [REDACTED_EMAIL]")
+
+
+def test_a_turn_that_the_retry_middleware_gave_up_on_is_not_recorded(store):
+    agent = agent_with(
+        Script(ModelDownError()), TieredMemoryMiddleware(store), ModelRetryMiddleware(max_retries=0)
+    )
+    agent.invoke({"messages": FACT}, ANA)
+    assert stored(store) == []
