@@ -40,7 +40,7 @@ CURVE = [125, 250, 500, 1000, 2000]
 class Ours:
     """Turns go to the episodic tier, and one-line facts to the semantic tier."""
 
-    def __init__(self, folder: str, embedder: CachedEmbedder, reranker: RerankerLike | None = None) -> None:
+    def __init__(self, folder: str, embedder: CachedEmbedder, reranker: "RerankerLike | None" = None) -> None:
         self.now = datetime.now(UTC)
         self.memory = TieredMemory(folder, embedder=embedder, reranker=reranker, clock=lambda: self.now)
 
@@ -67,7 +67,7 @@ def measure(
     budgets: Sequence[int] = (),
     off_topic: Sequence[str] = (),
     model: str | None = None,
-    reranker: RerankerLike | None = None,
+    reranker: "RerankerLike | None" = None,
 ) -> list[Figures]:
     """The scorer's figures for each budget."""
     embedder = CachedEmbedder(model) if model else CachedEmbedder()

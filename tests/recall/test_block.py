@@ -1,3 +1,4 @@
+import pickle
 import re
 from itertools import count
 
@@ -52,6 +53,13 @@ def test_the_budget_holds_for_any_text_and_counter(open_memory, counter):
         assert full.hits
 
     check()
+
+
+def test_a_block_can_be_pickled_and_refitted(memory, profile):
+    memory.remember(profile)
+    block = memory.context("What do you know about me?")
+    copy = pickle.loads(pickle.dumps(block))
+    assert (copy, copy.hits, copy.within(40)) == (block, block.hits, block.within(40))
 
 
 def test_the_block_is_delimited_dated_and_marked_as_data(memory):

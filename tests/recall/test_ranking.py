@@ -103,6 +103,19 @@ def test_the_date_that_a_question_names_comes_first(memory, when, day):
     assert memory.recall(f"Where did I have dinner {when}?")[0].at.date().isoformat() == day
 
 
+def test_a_weekday_is_the_past_one_unless_the_question_looks_ahead(memory):
+    memory.remember("Wore the green coat.", tier="episodic", at="2025-05-30T19:00")
+    for question in ("What did I wear on Friday?", "Can you say which coat I had on Friday?"):
+        assert "date" in memory.recall(question, threshold=0)[0].why
+    for question in ("What should I wear on Friday?", "Which coat will I need this Friday?"):
+        assert memory.recall(question, threshold=0)[0].why.get("date") is None
+
+
+def test_a_lone_memory_owes_nothing_to_a_session(memory):
+    memory.remember("User lives in Porto.")
+    assert "session" not in memory.recall("Where does the user live?")[0].why
+
+
 def test_a_past_day_alone_recalls_what_happened_then(memory, clock):
     memory.remember("Repotted the ferns.", tier="episodic", at=clock.now - timedelta(days=1))
     memory.remember("Fixed the bicycle.", tier="episodic", at=clock.now - timedelta(days=25))

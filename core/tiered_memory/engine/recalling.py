@@ -47,15 +47,15 @@ def context(workspace: Workspace, question: Question, budget: int, k: int | None
         while k is not None and sum(not match.entry.pinned for match in block.matches) > k:
             block = block.within(block.tokens - 1)
         uses = _count_uses(workspace, view, block.matches)
-
-    def as_context(block: Block, budget: int) -> Context:
-        hits = partial(_hits, block.matches, question.address.scope, uses)
-        return Context(
-            block.text, block.tokens, budget, hits, lambda less: as_context(block.within(less), less)
-        )
-
     workspace.report("recall", question.address, list(uses), started, block.tokens)
-    return as_context(block, budget)
+    return _context(block, question.address.scope, uses, budget)
+
+
+def _context(block: Block, scope: str | None, uses: dict[str, Use], budget: int) -> Context:
+    """With partials rather than closures, so that a cache or another process can be handed it."""
+    block = block.within(budget)
+    hits, refit = partial(_hits, block.matches, scope, uses), partial(_context, block, scope, uses)
+    return Context(block.text, block.tokens, budget, hits, refit)
 
 
 def _prepare(workspace: Workspace, question: Question) -> Search:

@@ -1,20 +1,21 @@
 """BERT's forward pass in numpy, so that a model published without an ONNX build runs without torch."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from safetensors.numpy import load_file
 
 from tiered_memory.entry import Vectors
-
-_FLOATS = {"F32": np.float32, "F16": np.float16}
 
 
 class Bert:
     def __init__(self, weights: Path, config: dict[str, Any]) -> None:
-        self._tensors = _read_safetensors(weights)
+        self._tensors = {
+            name.removeprefix("bert."): tensor.astype(np.float32, copy=False)
+            for name, tensor in load_file(weights).items()
+        }
         self._config = config
 
     def __call__(self, ids: NDArray[np.int64], type_ids: NDArray[np.int64]) -> Vectors:
@@ -65,15 +66,3 @@ def _gelu(x: Vectors) -> Vectors:
     # numpy has no erf; this is the usual stand-in, good to 0.0005.
     activated: Vectors = 0.5 * x * (1 + np.tanh(x * (0.7978846 + 0.0356774 * x * x)))
     return activated
-
-
-def _read_safetensors(file: Path) -> dict[str, Vectors]:
-    data = np.asarray(np.memmap(file, mode="r"))
-    body = 8 + int.from_bytes(data[:8].tobytes(), "little")
-    tensors = {}
-    for name, tensor in json.loads(data[8:body].tobytes()).items():
-        if name.endswith((".weight", ".bias")):
-            start, end = tensor["data_offsets"]
-            values = data[body + start : body + end].view(_FLOATS[tensor["dtype"]]).reshape(tensor["shape"])
-            tensors[name.removeprefix("bert.")] = np.require(values, np.float32, "A")
-    return tensors

@@ -78,6 +78,9 @@ class _Tiktoken:
     def __call__(self, text: str) -> int:
         return self._counter()(text)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return as_token_counter, (self.name,)
+
 
 _named = functools.cache(_Tiktoken)
 

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from dateutil.relativedelta import relativedelta
 
 from tiered_memory.entry import to_datetime, to_micros
+from tiered_memory.recall import english
 
 Period: TypeAlias = tuple[int, int]  # from its first microsecond up to, not including, its end
 
@@ -43,7 +44,7 @@ _FORMS = [
         rf"(?P<count>\d{{1,3}}|{_COUNTS}|{'|'.join(_ROUGH_COUNTS)}) (?:of )?{_UNIT} ago\b",
         rf"(?:last|past) (?P<within>\d{{1,3}}|{_COUNTS}|couple|few) (?:of )?{_UNIT}",
         rf"(?P<which>last|past|previous|this) {_UNIT}",
-        rf"(?:last|on|this|past) (?P<weekday>{_WEEKDAYS}|weekend)\b",
+        rf"(?:last|past|(?P<either_way>on|this)) (?P<weekday>{_WEEKDAYS}|weekend)\b",
         r"(?P<recent>day before yesterday|yesterday|last night|today|this morning)\b",
     )
 ]
@@ -64,8 +65,11 @@ def periods(text: str, now: int) -> list[Period]:
     for form in _FORMS:
         while len(found) < _MOST_PERIODS and (match := form.search(text)):
             text = f"{text[: match.start()]}|{text[match.end() :]}"
+            parts = {name: part for name, part in match.groupdict().items() if part}
+            if "either_way" in parts and english.LOOKS_AHEAD.search(text):  # "What should I wear on Friday?"
+                continue
             with suppress(ValueError, OverflowError):  # 31 February is no date
-                start, end = _period({name: part for name, part in match.groupdict().items() if part}, today)
+                start, end = _period(parts, today)
                 found.append((to_micros(start), to_micros(end)))
     return found
 

@@ -46,4 +46,8 @@ ASKS_ASSISTANT = re.compile(
 ABOUT_ME = re.compile(
     r"\b(?:know|remember|recall|learn\w*|tell me|told you) (?:\w+ )?about (?:me|myself) |^who am i $"
 )
+
 PAST = _set("did was were had happened said told")
+LOOKS_AHEAD = re.compile(
+    rf"^(?!.*\b(?:{'|'.join(PAST)})\b).*\b(?:will|ll|shall|should|can|am|is|are|do)\b", re.DOTALL
+)

@@ -51,8 +51,10 @@ def rank(index: ScopeIndex, question: Question, allowed: NDArray[np.bool_], now:
     lent = np.maximum(relevance, 0) * allowed  # what a filter hides lends nothing to those around it
 
     points = np.zeros((len(SIGNALS), index.slots))
-    points[WORDS] = best_passage(index, words)
-    points[MEANING] = relevance - points[WORDS]
+    # The best in a session gets its share too, so that facts and turns stay level. That is its own merit.
+    merit = 1 + trust * weights.SESSION * (lent > 0)
+    points[WORDS] = best_passage(index, words) * merit
+    points[MEANING] = relevance * merit - points[WORDS]
     if index.turns:
         nearby = np.maximum(_nearby_coverage(index, found, allowed) - coverage, 0)
         points[NEIGHBOURS] = nearby * (trust * weights.NEARBY_WORDS * found.scale) + _answers(index, lent)
@@ -128,16 +130,13 @@ def _answers(index: ScopeIndex, relevance: Points) -> Points:
 
 
 def _session(index: ScopeIndex, relevance: Points) -> Points:
-    """Each memory gets a share of the best points among those told along with it."""
+    """Each memory gets a share of the lead that the best of those told along with it has."""
     threads = index.links["thread"]
     best = np.zeros(index.threads.numbered + 1)
     np.maximum.at(best, threads, relevance)
     best[NONE] = 0
-    # The best gets the same share whatever it is, so that facts and turns stay level.
     lead = np.maximum(best[threads] - relevance, 0)
-    points: Points = weights.SESSION * relevance + lead * np.where(
-        index.links["turn"], weights.SESSION, weights.DAY
-    )
+    points: Points = lead * np.where(index.links["turn"], weights.SESSION, weights.DAY)
     return points
 
 
