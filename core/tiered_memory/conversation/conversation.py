@@ -30,7 +30,6 @@ from tiered_memory.entry import digest
 from tiered_memory.errors import MemoryRefusedError
 from tiered_memory.filters import Filter
 from tiered_memory.notes import Note, as_note, screen
-from tiered_memory.recall.prompt import escape_placeholders
 from tiered_memory.records import Context, Hit, Record, Tier
 from tiered_memory.threads import in_thread
 
@@ -81,19 +80,13 @@ class Conversation:
             return recalling.recall(workspace, question, workspace.settings.k if k is None else k)
         return []
 
-    def history(self, *, escape: bool = False) -> list[Message]:
-        """The latest whole turns that fit `history_budget`, oldest first, as chat APIs take them.
-
-        `escape` is for prompts that are formatted as a template afterwards: `{name}` becomes `\\{name\\}`.
-        """
+    def history(self) -> list[Message]:
+        """The latest whole turns that fit `history_budget`, oldest first, as chat APIs take them."""
         with self._choices.guard("read the history"):
             workspace = self._workspace()
             with workspace.view(workspace.address(self.scope)) as view:
                 recent = self._recent(workspace, view)
-            return [
-                {"role": role, "content": escape_placeholders(text) if escape else text}
-                for role, text, _ in recent
-            ]
+            return [{"role": role, "content": text} for role, text, _ in recent]
         return []
 
     def record(self, message: str, answer: str, *, id: NameLike | None = None) -> list[Record]:

@@ -44,8 +44,7 @@ def context(workspace: Workspace, question: Question, budget: int, k: int | None
     count = workspace.options.count_tokens
     with workspace.view(question.address) as view:
         block = search.fit(view.cached.index, *_narrow(workspace, view, question, prepared), budget, count)
-        while k is not None and sum(not match.entry.pinned for match in block.matches) > k:
-            block = block.within(block.tokens - 1)
+        block = block if k is None else block.best(k).within(budget)
         uses = _count_uses(workspace, view, block.matches)
     workspace.report("recall", question.address, list(uses), started, block.tokens)
     return _context(block, question.address.scope, uses, budget)

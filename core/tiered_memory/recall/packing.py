@@ -32,6 +32,11 @@ class Block:
         text = prompt.render(matches)
         return cls(text, count(text) if text else 0, matches, count)
 
+    def best(self, k: int) -> "Block":
+        """The pinned memories and `k` others."""
+        size = k + sum(match.entry.pinned for match in self.matches)
+        return self if size >= len(self.matches) else Block.of(self.matches[:size], self._count)
+
     def within(self, budget: int) -> "Block":
         """This block without its weakest memories. The budget is checked on the finished text."""
         if self.tokens <= budget:
