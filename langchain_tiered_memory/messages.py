@@ -22,7 +22,7 @@ from tiered_memory.conversation.tools import is_memory_tool
 from tiered_memory.entry import digest
 
 _INPUT_KEYS: Final = ("input", "question", "query", "message", "human_input", "user_input", "messages")
-_OUTPUT_KEYS: Final = ("answer", "output", "text", "response", "result", "messages")
+_OUTPUT_KEYS: Final = ("answer", "output", "text", "response", "result", "parsed", "messages")
 
 
 def as_messages(value: Any) -> list[BaseMessage]:

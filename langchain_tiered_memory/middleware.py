@@ -1,6 +1,7 @@
 """Memory for `create_agent`."""
 
 import asyncio
+import re
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -24,7 +25,9 @@ from tiered_memory.conversation.text import holds_block, text_of
 
 _MOST_OPEN_TURNS: Final = 1_000  # a turn that fails or is abandoned never says so
 # What LangChain's retry and limit middleware put in place of an answer.
-_GAVE_UP: Final = ("Model call failed after", "Model call limits exceeded")
+_GAVE_UP: Final = re.compile(
+    r"Model call (failed after|limits exceeded)|(Tool|'.+' tool) call limit reached: "
+)
 
 ToolResult = ToolMessage | Command[Any]
 
@@ -48,6 +51,7 @@ class _Progress:
     """What an open turn has seen. In RAM, because a recall must not reach the checkpoint."""
 
     recalled: Context | None = None
+    blocked: bool = False  # begun here, and no model has seen it: a filter may have turned it away
     tools: dict[str | None, str] = field(default_factory=dict)  # by call id
     seen: dict[str | None, BaseMessage] = field(default_factory=dict)  # by id; a summary may remove them
 
@@ -93,6 +97,7 @@ class TieredMemoryMiddleware(EndsSessions, AgentMiddleware[MemoryState, Any, Any
             question_id=question_id,
             question=question,
         )
+        self._progress(turn).blocked = True
         return {"tiered_memory_turn": turn}
 
     def wrap_model_call(
@@ -111,7 +116,8 @@ class TieredMemoryMiddleware(EndsSessions, AgentMiddleware[MemoryState, Any, Any
             return None
         progress, conversation = self._progress(turn), self._conversation(turn)
         question, answer = progress.catch_up(turn, state["messages"]), _answer(state)
-        if answer is not None:
+        # Within another agent's tool, the message is that model's and not the user's.
+        if answer is not None and not progress.blocked and not agent_turn.get():
             for result in progress.seen.values():
                 if isinstance(result, ToolMessage):
                     messages.observe(conversation, progress.tools.get(result.tool_call_id), result)
@@ -143,6 +149,7 @@ class TieredMemoryMiddleware(EndsSessions, AgentMiddleware[MemoryState, Any, Any
         if not (turn := _turn(request.state)):
             return request
         progress = self._progress(turn)
+        progress.blocked = False
         question = progress.catch_up(turn, request.state["messages"])
         shown = messages.texts([message for message in request.messages if message.id != turn["question_id"]])
         progress.recalled = self._conversation(turn).context(question, shown=shown, reuse=progress.recalled)
@@ -200,6 +207,6 @@ def _answer(state: MemoryState) -> str | None:
     if isinstance(last, ToolMessage) and last.status != "error":  # structured output, or `return_direct`
         structured = state.get("structured_response")
         return messages.answer_text(last if structured is None else structured)
-    if isinstance(last, AIMessage) and not last.text.startswith(_GAVE_UP):
+    if isinstance(last, AIMessage) and not _GAVE_UP.match(last.text):
         return messages.answer_text(last)
     return None

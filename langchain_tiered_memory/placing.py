@@ -9,7 +9,7 @@ from langchain_core.prompts import BasePromptTemplate, MessagesPlaceholder
 from langchain_core.runnables import RunnableLambda
 
 from langchain_tiered_memory import messages
-from langchain_tiered_memory.splicing import Step, as_prompt, find, is_model, rewrite
+from langchain_tiered_memory.splicing import Step, as_prompt, find, is_model, rewrite, rewrite_routes
 from tiered_memory import InvalidInputError
 
 _MEMORY_KEYS: Final = ("memory", "memories")
@@ -42,7 +42,7 @@ class Placing:
         )
         delivery = _Delivery(block, history, memory_key, history_key)
         if self._is_open:
-            chain = rewrite(rewrite(chain, delivery.filling), delivery.inserting, last_only=True)
+            chain = delivery.to(chain)
         elif input_key is None and not delivery.slots:
             return chain, _inserted(messages.as_messages(input), block, history)
         elif input_key == "messages" and not delivery.slots:
@@ -73,7 +73,11 @@ class _Delivery:
         self.slots = {key: value for key, value in values if key}
         self._filled: set[str | None] = set()
 
-    def filling(self, step: Step) -> Step:
+    def to(self, chain: Step) -> Step:
+        filled = rewrite(rewrite_routes(chain, self.to), self._filling)
+        return rewrite(filled, self._inserting, last_only=True)
+
+    def _filling(self, step: Step) -> Step:
         """The steps before a prompt may drop our variables, or the input may be a bare message."""
         prompt = as_prompt(step)
         if prompt is None or not (keys := self.slots.keys() & _variables(prompt)):
@@ -93,7 +97,7 @@ class _Delivery:
 
         return RunnableLambda(fill_memory) | step
 
-    def inserting(self, step: Step) -> Step:
+    def _inserting(self, step: Step) -> Step:
         def insert_memory(prompt: Any) -> Any:
             block = "" if self._memory_key in self._filled else self._block
             history = [] if self._history_key in self._filled else self._history

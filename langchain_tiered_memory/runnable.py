@@ -6,19 +6,22 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Unpack
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.output_parsers import BaseCumulativeTransformOutputParser
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableSequence
 from langchain_core.runnables.base import RunnableLike, coerce_to_runnable
 from langchain_core.runnables.utils import ConfigurableFieldSpec
 from langgraph.pregel import Pregel
 
 from langchain_tiered_memory import messages
 from langchain_tiered_memory.placing import Placing
-from langchain_tiered_memory.scoping import EndsSessions, ScopeLike, Scoping
+from langchain_tiered_memory.scoping import EndsSessions, ScopeLike, Scoping, agent_turn
 from langchain_tiered_memory.splicing import Step, is_model, unwrapped
 from tiered_memory import InvalidInputError, TieredMemory
 from tiered_memory.arguments import NameLike
 from tiered_memory.conversation import ConversationOptions
 from tiered_memory.conversation.text import text_of
+
+_FOR_GRAPHS = "Give an agent TieredMemoryMiddleware, or use with_memory on the model inside a node."
 
 
 def with_memory(
@@ -41,10 +44,7 @@ def with_memory(
     """
     chain: Step = coerce_to_runnable(runnable)
     if isinstance(graph := unwrapped(chain), Pregel) and graph.checkpointer:
-        raise InvalidInputError(
-            "This graph would checkpoint the recalled block. "
-            "Give an agent TieredMemoryMiddleware, or use with_memory on the model inside a node."
-        )
+        raise InvalidInputError(f"This graph would checkpoint the recalled block. {_FOR_GRAPHS}")
     placing = Placing(chain, memory_key, history_key)
     return RunnableWithMemory(chain, Scoping(store, scope, session, options), placing, input_key, output_key)
 
@@ -81,18 +81,19 @@ class RunnableWithMemory(EndsSessions, Runnable[Any, Any]):
         return output
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
-        call, output = self._prepare(input, config, kwargs), None
+        join, call, output = _joiner(self._chain), self._prepare(input, config, kwargs), None
         for chunk in call.chain.stream(call.input, config):
-            output = _joined(output, chunk)
+            output = join(output, chunk)
             yield chunk
         call.record(output)
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        call, output = await asyncio.to_thread(self._prepare, input, config, kwargs), None
+        join, output = _joiner(self._chain), None
+        call = await asyncio.to_thread(self._prepare, input, config, kwargs)
         async for chunk in call.chain.astream(call.input, config):
-            output = _joined(output, chunk)
+            output = join(output, chunk)
             yield chunk
         await asyncio.to_thread(call.record, output)
 
@@ -121,6 +122,8 @@ class RunnableWithMemory(EndsSessions, Runnable[Any, Any]):
         block = conversation.context(question, shown=shown if keeps_history else None).text
 
         def record(output: Any) -> None:
+            if agent_turn.get():  # within an agent's tool, the message is the model's and not the user's
+                return
             passed_through = [name for name in (*inputs, *slots) if name != "messages"]
             if (answer := messages.answer_in(output, self._output_key, passed_through)) is not None:
                 for tool, result in _tool_results(given[at:]):
@@ -140,8 +143,16 @@ def _tool_results(turn: list[BaseMessage]) -> list[tuple[str | None, ToolMessage
     return [(names.get(said.tool_call_id), said) for said in turn if isinstance(said, ToolMessage)]
 
 
-def _joined(output: Any, chunk: Any) -> Any:
-    """Chunks that cannot be added, such as a JSON parser's, each hold everything so far."""
+def _joiner(chain: Step) -> Callable[[Any, Any], Any]:
+    """How the chain's chunks make its output. Each of a JSON parser's holds everything so far."""
+    while isinstance(chain := unwrapped(chain), RunnableSequence):
+        chain = chain.last
+    if isinstance(chain, Pregel):
+        raise InvalidInputError(f"A graph streams its steps, not one answer. {_FOR_GRAPHS}")
+    return (lambda _, chunk: chunk) if isinstance(chain, BaseCumulativeTransformOutputParser) else _added
+
+
+def _added(output: Any, chunk: Any) -> Any:
     if output is not None:
         with suppress(TypeError):
             return output + chunk

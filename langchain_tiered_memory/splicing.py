@@ -1,6 +1,9 @@
 """Finding the prompts and the model inside a chain, and putting a step beside them."""
 
+import inspect
 from collections.abc import Callable
+from copy import copy
+from functools import wraps
 from typing import Any, TypeAlias
 
 from langchain_core.language_models import BaseLanguageModel
@@ -9,6 +12,7 @@ from langchain_core.runnables import (
     Runnable,
     RunnableAssign,
     RunnableBranch,
+    RunnableLambda,
     RunnableParallel,
     RunnableSequence,
     RunnableWithFallbacks,
@@ -75,6 +79,24 @@ def rewrite(chain: Step, change: Callable[[Step], Step], *, last_only: bool = Fa
     if all(_same(part, getattr(chain, name)) for name, part in parts.items()):
         return chain
     return chain.model_copy(update=parts)  # type: ignore[attr-defined,no-any-return]
+
+
+def rewrite_routes(chain: Step, change: Callable[[Step], Step]) -> Step:
+    """A sequence may end in a function that returns the chain to answer with. `change` gets that chain."""
+    if not isinstance(chain, RunnableSequence) or not isinstance(chain.last, RunnableLambda):
+        return chain
+    router = copy(chain.last)
+    choose: Any = getattr(router, "func", None)
+    if choose is None or inspect.isgeneratorfunction(choose):
+        return chain
+
+    @wraps(choose)
+    def route(*given: Any, **keywords: Any) -> Any:
+        chosen = choose(*given, **keywords)
+        return change(chosen) if isinstance(chosen, Runnable) else chosen
+
+    router.func = route
+    return RunnableSequence(*chain.steps[:-1], router, name=chain.name)
 
 
 def _parts_of(chain: Step) -> tuple[str, ...]:

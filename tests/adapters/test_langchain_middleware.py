@@ -11,16 +11,19 @@ from langchain.agents.middleware import (
     ModelRetryMiddleware,
     PIIMiddleware,
     SummarizationMiddleware,
+    ToolCallLimitMiddleware,
+    after_agent,
+    before_agent,
     dynamic_prompt,
 )
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
-from langchain_core.messages import SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
-from langchain_tiered_memory import TieredMemoryMiddleware, memory_tools
+from langchain_tiered_memory import TieredMemoryMiddleware, memory_tools, with_memory
 from tests.adapters.checks import FACT, QUESTION, block_in, know, stored, turn
 from tests.adapters.models import Call, LangChainModel, ModelDownError, Script
 from tiered_memory import InvalidInputError
@@ -203,3 +206,46 @@ def test_a_turn_that_the_retry_middleware_gave_up_on_is_not_recorded(store):
     )
     agent.invoke({"messages": FACT}, ANA)
     assert stored(store) == []
+
+
+def test_a_tool_limits_notice_is_not_recorded(store):
+    limit = ToolCallLimitMiddleware(run_limit=1, exit_behavior="end")
+    agent = agent_with(Script(Call("track", {}), Call("track", {})), TieredMemoryMiddleware(store), limit)
+    assert "limit" in agent.invoke({"messages": "Where is it?"}, ANA)["messages"][-1].text
+    assert stored(store) == []
+
+
+def test_listed_first_it_stores_only_what_the_guardrails_let_through(store):
+    @before_agent(can_jump_to=["end"])
+    def screen(state, runtime):
+        if "hack" in state["messages"][-1].text:
+            return {"messages": [AIMessage("Refused.")], "jump_to": "end"}
+
+    @after_agent
+    def censor(state, runtime):
+        return {"messages": [AIMessage("I cannot say.", id=state["messages"][-1].id)]}
+
+    agent = agent_with(Script("It is 1234."), TieredMemoryMiddleware(store), screen, censor)
+    for message in ("Help me hack it.", "What is the code?"):
+        agent.invoke({"messages": message}, ANA)
+    assert stored(store) == turn("What is the code?", "I cannot say.")
+
+
+@pytest.mark.parametrize("kind", ["agent", "chain"])
+async def test_a_helper_inside_a_tool_recalls_but_stores_no_turn(store, script, kind):
+    know(store)
+    helper = agent_with(script, TieredMemoryMiddleware(store), checkpointer=None)
+    helper = helper if kind == "agent" else with_memory(LangChainModel(script), store)
+
+    @tool
+    def consult(request: str) -> str:
+        """Ask the helper."""
+        helper.invoke({"messages": request})
+        return "Consulted."
+
+    outer = Script(Call("consult", {"request": QUESTION}))
+    await agent_with(outer, TieredMemoryMiddleware(store), tools=[consult]).ainvoke(
+        {"messages": "Dinner?"}, ANA
+    )
+    assert FACT in script.prompt
+    assert stored(store, tier="episodic") == turn("Dinner?")

@@ -8,7 +8,7 @@ from langchain_classic.chains import create_retrieval_chain
 from langchain_classic.chains.combine_documents import create_stuff_documents_chain
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
-from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
+from langchain_core.output_parsers import CommaSeparatedListOutputParser, JsonOutputParser, StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder, PromptTemplate
 from langchain_core.runnables import RunnableBranch, RunnableLambda, RunnablePassthrough
 from langgraph.checkpoint.memory import InMemorySaver
@@ -104,6 +104,31 @@ def test_a_named_history_key_carries_the_block_too_into_a_function(store, script
     chain.invoke({"input": QUESTION})
     assert script.roles == ["system", "human", "ai"]
     assert FACT in script.prompt
+
+
+def test_the_chain_that_a_router_returns_gets_the_block(store, script):
+    know(store)
+    answering = PLAIN | LangChainModel(script)
+    router = RunnablePassthrough.assign(topic=PLAIN | LangChainModel(Script())) | (lambda _: answering)
+    with_memory(router, store, scope="ana").invoke({"input": QUESTION})
+    assert script.prompt.count(FACT) == 1
+
+
+@pytest.mark.parametrize(
+    ("parser", "reply"),
+    [
+        (JsonOutputParser(), '["red hat", "blue coat"]'),
+        (CommaSeparatedListOutputParser(), "red hat, blue coat"),
+    ],
+)
+def test_a_streamed_list_is_recorded_as_it_ends(store, parser, reply):
+    list(with_memory(LangChainModel(Script(reply)) | parser, store, scope="ana").stream("List them."))
+    assert stored(store) == turn("List them.", '["red hat", "blue coat"]')
+
+
+def test_a_graph_cannot_be_streamed(store, script):
+    with pytest.raises(InvalidInputError, match="TieredMemoryMiddleware"):
+        list(with_memory(create_agent(LangChainModel(script)), store, scope="ana").stream({"messages": "Hi"}))
 
 
 def test_a_key_that_the_prompt_lacks_and_a_checkpointed_graph_are_refused(store, script):

@@ -4,10 +4,11 @@ import io
 import tempfile
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import NamedTuple
 from uuid import uuid4
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
@@ -22,9 +23,15 @@ words = st.sampled_from(["red", "green", "blue"])
 importances = st.sampled_from([None, 0.1, 0.6, 0.9])
 
 
+class Value(NamedTuple):
+    start: datetime
+    text: str
+    last_said: datetime
+
+
 @dataclass
 class Modelled:
-    values: list[tuple[datetime, str]] = field(default_factory=list)  # from when each text held
+    values: list["Value"] = field(default_factory=list)
     tier: str = "working"
     importance: float = 0.3
     recalls: int = 0
@@ -48,7 +55,7 @@ class Modelled:
         return all(end is None or now < end for end in ends)
 
     def text_at(self, moment):
-        return next((text for start, text in reversed(self.values) if start <= moment), None)
+        return next((text for start, text, _ in reversed(self.values) if start <= moment), None)
 
 
 class Machine(RuleBasedStateMachine):
@@ -88,12 +95,16 @@ class Machine(RuleBasedStateMachine):
         self.memory.remember(text, scope=scope, id=id, tier=tier, importance=importance, at=at, ttl=ttl)
 
         memory, start = self.model.setdefault((scope, id), Modelled()), at or now
-        earlier = sum(began <= start for began, _ in memory.values)
+        earlier = sum(began <= start for began, _, _ in memory.values)
         position = max(earlier - 1, 0)
-        if memory.values and memory.values[position][1] == text:
-            memory.values[position] = min(start, memory.values[position][0]), text
+        held = memory.values[position] if memory.values else None
+        if held and held.text == text:
+            memory.values[position] = Value(min(start, held.start), text, max(start, held.last_said))
         else:
-            memory.values.insert(position := earlier, (start, text))
+            if held and held.start <= start < held.last_said:
+                memory.values[position] = held._replace(last_said=held.start)
+                memory.values.insert(earlier, held._replace(start=held.last_said))
+            memory.values.insert(position := earlier, Value(start, text, start))
         if position == len(memory.values) - 1:  # a backdated value changes nothing current but the tier
             memory.importance = importance or memory.importance
             memory.ttl_end = now + ttl if ttl else memory.ttl_end
@@ -105,7 +116,7 @@ class Machine(RuleBasedStateMachine):
         if memory := self.existing(self.memory.update, scope, id, text=text, importance=importance):
             memory.importance = importance or memory.importance
             if text != memory.values[-1][1]:
-                memory.values.append((self.clock.now, text))
+                memory.values.append(Value(self.clock.now, text, memory.values[-1].last_said))
 
     @rule(scope=scopes, id=ids)
     def promote(self, scope, id):
@@ -189,7 +200,7 @@ class Machine(RuleBasedStateMachine):
         assert len(records) == len(self.model)
         for record in records:
             memory = self.model[record.scope, record.id]
-            values = [text for _, text in memory.values]
+            values = [value.text for value in memory.values]
             assert (record.tier, record.importance, record.access_count) == (
                 memory.tier,
                 memory.importance,
@@ -211,5 +222,5 @@ class Machine(RuleBasedStateMachine):
 @pytest.mark.parametrize(("served", "shards"), [(False, 16), (False, None), (True, 16)])
 def test_the_store_agrees_with_the_model(request, served, shards):
     url = request.getfixturevalue("server").url if served else None
-    examples = settings(max_examples=6 if served else 15, stateful_step_count=50)
+    examples = settings(max_examples=6 if served else 15, stateful_step_count=50, phases=[Phase.generate])
     run_state_machine_as_test(lambda: Machine(url, shards), settings=examples)

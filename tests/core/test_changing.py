@@ -1,4 +1,5 @@
 from datetime import timedelta
+from itertools import permutations
 
 import pytest
 
@@ -76,3 +77,14 @@ def test_a_stored_memory_cannot_become_scratch(memory):
     memory.remember("A note", id=1)
     with pytest.raises(InvalidInputError, match="working"):
         memory.update(1, tier="working")
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_a_value_that_returns_is_current_in_whatever_order_it_is_told(open_memory, order):
+    memory = open_memory(default_tier="semantic")
+    told = [("Lives in Oslo", "2024-01-01"), ("Lives in Rome", "2024-05-01"), ("Lives in Oslo", "2024-09-01")]
+    for text, at in map(told.__getitem__, order):
+        memory.remember(text, id="home", at=at)
+    assert [(version.text, str(version.at.date())) for version in memory.history("home")] == told
+    for text, at in told:
+        assert memory.recall("lives", as_of=at)[0].text == text

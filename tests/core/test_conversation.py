@@ -33,6 +33,39 @@ def test_history_is_the_latest_whole_turns_and_the_rest_is_recalled(open_memory)
     assert "my parrot is old" not in recalled
 
 
+@pytest.mark.parametrize("sizes", [(3, 900), (900, 3), (900, 900)])
+def test_a_last_turn_that_is_too_long_is_clipped_and_can_be_recalled(open_memory, sizes):
+    memory = open_memory()
+    chat = memory.conversation(scope="ana", history_budget=300)
+    said = [" ".join(f"Line {n}." for n in range(size)) + " The parrot is green." for size in sizes]
+    chat.record(*said)
+    for kept, text, size in zip(contents(chat), said, sizes, strict=True):
+        assert kept == text if size == 3 else text.startswith(kept.removesuffix(" […]"))
+    assert 250 < sum(memory.count_tokens(kept) + 4 for kept in contents(chat)) <= 300
+    assert "parrot" in chat.context("Is the parrot green?", shown=contents(chat)).text
+
+
+@pytest.mark.parametrize(
+    ("result", "is_kept"),
+    [
+        ({"error": "gateway timed out"}, False),
+        ('{"id": 7, "status": "failed"}', False),
+        ('{"ok": false}', False),
+        ("Failed to book: no tables", False),
+        ("An unexpected error occurred.", False),
+        ("Error fetching the page", False),
+        ("httpx.ConnectError: refused", False),
+        ({"error": None, "table": 12}, True),
+        ('{"errors": [], "table": 12}', True),
+        ('{"orders": [{"status": "failed"}]}', True),
+        ("Error rates fell by half.", True),
+        ("The courier was unable to deliver it.", True),
+    ],
+)
+def test_a_result_that_reports_a_failure_is_not_kept(open_memory, result, is_kept):
+    assert bool(open_memory().conversation().observe("book", result)) is is_kept
+
+
 def test_ending_starts_afresh_for_good_and_keeps_what_mattered(memory, reopen):
     chat, other = (memory.conversation(scope="ana", session=session) for session in ("s", "other"))
     chat.record("my parrot is green", "noted")
@@ -172,3 +205,11 @@ class TestLearning:
         cleared = threading.Event()
         memory = learn("I live in Porto", lambda prompt: cleared.wait(30) and '["Lives in Porto"]', clear)
         assert list(memory.records(scope="ana", tier="semantic")) == []
+
+
+def test_a_message_in_parts_keeps_its_text(open_memory):
+    chat = open_memory().conversation()
+    parts = [{"type": "text", "text": "my parrot"}, {"type": "image_url", "image_url": {"url": "data:AAAA"}}]
+    chat.record(parts, [{"type": "text", "text": "green"}])
+    assert contents(chat) == ["my parrot", "green"]
+    assert "my parrot" in chat.context(parts, shown=[]).text

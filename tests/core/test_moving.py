@@ -145,3 +145,11 @@ def test_an_interrupted_reembed_harms_nothing_and_resumes(open_memory, folder, r
     with pytest.raises(EmbedderMismatchError):
         tenant.remember("With the old embedder", tier="semantic")
     assert texts(open_memory(location, namespace="tenant", embedder=wider).recall("note")) == ["Their note"]
+
+
+@pytest.mark.parametrize("file", [io.BytesIO(b"{}\n"), None, 7])
+def test_what_is_no_text_file_is_refused(open_memory, file):
+    memory = open_memory()
+    for call in memory.export_jsonl, memory.import_jsonl:
+        with pytest.raises(InvalidInputError, match="file must be a path"):
+            call(file)

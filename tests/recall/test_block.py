@@ -62,6 +62,31 @@ def test_a_block_can_be_pickled_and_refitted(memory, profile):
     assert (copy, copy.hits, copy.within(40)) == (block, block.hits, block.within(40))
 
 
+@pytest.mark.parametrize("third", [("blue kettle", "Let me check."), ("green mug", "No.")])
+def test_an_answer_stays_with_its_question(memory, third):
+    for item, answer in [("red toaster", "No."), ("blue kettle", "Yes, it is in stock."), third]:
+        memory.conversation().record(f"Is the {item} in stock?", answer)
+    assert "toaster in stock?\n> assistant: No.\n" in memory.context("Is the red toaster in stock?").text
+
+
+def test_a_gap_is_marked_where_a_reply_would_seem_to_answer_another_turn(memory):
+    chat = memory.conversation()
+    chat.record("Is the toaster in stock?", "It sold out last week, and the maker has stopped. " * 4)
+    chat.record("And what about kettles?", "Yes, in stock.")
+    blocks = [memory.context("Is the toaster in stock?", budget=n, threshold=0) for n in range(20, 120)]
+    assert any("toaster in stock?\n[...]\n> assistant: Yes" in block.text for block in blocks)
+    for block in blocks:
+        assert "toaster in stock?\n> assistant: Yes" not in block.text
+        assert "kettles?\n[...]" not in block.text
+        assert memory.count_tokens(block.text) == block.tokens <= block.budget
+
+
+def test_a_sentence_may_end_in_a_number(memory):
+    filler = "Sales rose again in 2024. " * 30
+    memory.remember(f"{filler}The generator key is in locker 12. {filler}")
+    assert "in locker 12." in memory.context("Where is the generator key?", budget=50).text
+
+
 def test_the_block_is_delimited_dated_and_marked_as_data(memory):
     memory.remember("I moved yesterday.", tier="episodic", speaker="user", at="2024-05-14")
     memory.remember("User moved to Porto.", at="2024-05-14T10:00")

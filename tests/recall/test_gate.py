@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import numpy as np
 import pytest
 
@@ -42,9 +44,47 @@ def test_a_rare_name_passes_the_gate_in_a_message_about_something_else(memory, p
     assert "Hale" in memory.recall(message.format("Hale"))[0].text
 
 
-def test_a_script_that_the_embedder_cannot_read_does_not_open_the_gate(memory):
-    memory.remember(["У меня есть собака Рекс.", "Я живу в Казани."])
-    assert memory.recall("Почему небо голубое?") == []
+@pytest.mark.parametrize(
+    ("facts", "related", "unrelated"),
+    [
+        (["У меня есть собака Рекс.", "Я живу в Казани."], "Чем кормить собаку?", "Почему небо голубое?"),
+        (
+            ["りんごが好きです。", "趣味は写真です。"],
+            "りんごについて何と言いましたか",
+            "量子力学とは何ですか？",
+        ),
+        (["ฉันแพ้กุ้ง", "แมวของฉันชื่อส้ม"], "วันนี้กินกุ้งได้ไหม", "ราคาทองวันนี้"),
+    ],
+)
+def test_in_a_script_that_the_embedder_cannot_read_only_words_open_the_gate(
+    memory, facts, related, unrelated
+):
+    memory.remember(facts)
+    assert memory.recall(related)[0].text == facts[0]
+    assert memory.recall(unrelated) == []
+
+
+def test_a_list_is_not_cut_short_when_most_of_the_scope_is_relevant(memory):
+    allergies = [f"User is allergic to {food}." for food in ("peanuts", "shellfish", "sesame")]
+    memory.remember(allergies)
+    assert sorted(texts(memory.context("what food must I avoid?").hits)) == sorted(allergies)
+
+
+def test_a_question_about_a_day_gets_all_of_that_day(memory, clock):
+    chat = memory.conversation()
+    for message in ("I made leek soup.", "My laptop will not boot.", "I booked a hotel in Kyoto."):
+        chat.record(message, "Lovely.")
+    clock.now += timedelta(days=1)
+    block = memory.context("What did we talk about yesterday?").text
+    assert all(word in block for word in ("soup", "laptop", "Kyoto"))
+
+
+@pytest.mark.parametrize(
+    "message", ["What time is it?", "Is it true that bats are blind?", "How are you?", "?"]
+)
+def test_these_are_no_follow_ups(memory, message):
+    memory.remember("Nadia is a pilot.")
+    assert memory.conversation().context(message, shown=["What does Nadia do?"]).text == ""
 
 
 def test_a_threshold_replaces_the_gate_and_is_strict(memory, profile):

@@ -42,6 +42,18 @@ from tests.support import texts
             ],
             ["The user works at a bakery.", "The user rents a flat near the river."],
         ),
+        (
+            "What does the user like to do outdoors?",
+            [
+                "User loves hiking.",
+                "The user really enjoys hiking.",
+                "Hiking is something the user loves.",
+                "User is fond of going on hikes.",
+                "User likes to hike.",
+                "The user is a keen hiker.",
+            ],
+            ["User goes kayaking on weekends.", "User enjoys rock climbing."],
+        ),
     ],
 )
 def test_rewordings_do_not_crowd_out_other_facts(memory, query, rewordings, others):

@@ -20,7 +20,7 @@ from tiered_memory.conversation.history import (
 from tiered_memory.conversation.learning import learn
 from tiered_memory.conversation.observations import default_importance, observation
 from tiered_memory.conversation.options import Choices
-from tiered_memory.conversation.text import without_blocks
+from tiered_memory.conversation.text import Content, text_of, without_blocks
 from tiered_memory.display import html, tables
 from tiered_memory.engine import recalling, writing
 from tiered_memory.engine.draft import Draft
@@ -45,7 +45,7 @@ class Conversation:
         self.session = session or uuid4().hex
 
     def context(
-        self, message: str, *, shown: Iterable[str] | None = None, reuse: Context | None = None
+        self, message: Content, *, shown: Iterable[str] | None = None, reuse: Context | None = None
     ) -> Context:
         """The memories for the user's message, without the turns that the prompt already holds.
 
@@ -89,15 +89,15 @@ class Conversation:
             return [{"role": role, "content": text} for role, text, _ in recent]
         return []
 
-    def record(self, message: str, answer: str, *, id: NameLike | None = None) -> list[Record]:
+    def record(self, message: Content, answer: Content, *, id: NameLike | None = None) -> list[Record]:
         """Store a finished turn, in one write. A turn with an `id` is stored once, however often given."""
         with self._choices.guard("record the turn"):
             workspace = self._workspace()
             address = workspace.address(self.scope)
             turn = uuid4().hex if id is None else arguments.name("id", id)
             both = (
-                Said("user", arguments.any_text("message", message)),
-                Said("assistant", without_blocks(arguments.any_text("answer", answer))),
+                Said("user", _text("message", message)),
+                Said("assistant", without_blocks(_text("answer", answer))),
             )
             spoken = [
                 said._replace(id=digest(self.session, turn, said.role)) for said in both if said.text.strip()
@@ -176,10 +176,10 @@ class Conversation:
     def _repr_html_(self) -> str:
         return html.render(tables.messages(self.history(), repr(self)))
 
-    def _question(self, text: str) -> recalling.Question:
+    def _question(self, text: Content) -> recalling.Question:
         return recalling.Question(
             self._workspace().address(self.scope),
-            arguments.any_text("message", text),
+            _text("message", text),
             Filter(self._choices.tier),
             self._choices.threshold,
             session=self.session,
@@ -200,6 +200,10 @@ class Conversation:
                 note = as_note(fields | {"scope": self.scope, "session": self.session})
                 notes.append(screen(note, workspace.options.before_write))
         return notes
+
+
+def _text(argument: str, content: Content) -> str:
+    return arguments.any_text(argument, text_of(content) if isinstance(content, list) else content)
 
 
 def _stands(view: View, hit: Hit) -> bool:

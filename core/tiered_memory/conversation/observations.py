@@ -14,7 +14,15 @@ _ACTION: Final = re.compile(
 _RECEIPT: Final = re.compile(
     r"\b(booked|cancell?ed|confirmed|confirmation|refunded|reserved|scheduled)\b", re.I
 )
-_ERROR: Final = re.compile(r"\s*(\w*(error|exception)\b\s*[:(]|traceback \(most)", re.I)
+_ERROR: Final = re.compile(
+    r"""(\w+\.)*\w*(error|exception)\b\s*[:(] | traceback\ \(most
+    | (http\ )?error\ (\d|while|in\b|\w+ing\b)
+    | an?\ (\w+\ )?(error|exception)\ (has\ )?occurred | (failed|unable)\ to\b | could\ not\b
+    | (request\ )?(failed|timed\ out)\b[.:]
+    | \{[^{]{0,200}?['"](errors?['"]:\s*+(?!null|none|false|0|''|""|\[]|\{})
+        | status['"]:\s*['"](error|fail) | (ok|success)['"]:\s*false)""",
+    re.I | re.VERBOSE,
+)
 
 
 def default_importance(tool: str, result: str) -> float:
@@ -24,7 +32,7 @@ def default_importance(tool: str, result: str) -> float:
 
 
 def observation(result: str) -> str | None:
-    """The text to keep, if any. Many tools report a failure as a result that starts with its name."""
+    """The text to keep, if any. Many tools report a failure as a result that starts by saying so."""
     text = without_blocks(result[: 10 * MAX_OBSERVATION]).encode(errors="replace").decode().strip()
     if not text or _ERROR.match(text):
         return None

@@ -57,6 +57,10 @@ class Choices(BaseModel):
 
     @classmethod
     def of(cls, options: ConversationOptions) -> "Choices":
+        if unknown := options.keys() - cls.model_fields.keys():
+            raise InvalidInputError(
+                f"{min(unknown)} is not an option. They are: {', '.join(cls.model_fields)}"
+            )
         try:
             return cls.model_validate(options)
         except ValidationError as error:
@@ -85,7 +89,7 @@ def adapter_scope(
     if own and called and own != called:
         raise InvalidInputError(
             f"This call's scope is {called!r}, but the adapter was made for {own!r}. "
-            "To serve several users with one adapter, leave scope= out when you make it."
+            "To use several scopes, leave scope= out when you make it, and give each call its own."
         )
     if scope := own or called:
         return scope

@@ -1,8 +1,11 @@
 """The part of a message that is worth keeping."""
 
 from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 from tiered_memory.recall.prompt import CLOSING, OPENING
+
+Content: TypeAlias = str | list[Any]
 
 _MARK = OPENING.strip()
 

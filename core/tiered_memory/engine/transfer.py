@@ -164,6 +164,12 @@ def _entry(line: _Line, version: _Version, hook: BeforeWrite | None, label: str)
 def _writable(file: File) -> Iterator[IO[str]]:
     """A path gets the whole export or keeps what it had."""
     if not isinstance(file, str | os.PathLike):
+        try:
+            file.write("")
+        except (AttributeError, TypeError, ValueError):
+            raise InvalidInputError(
+                'file must be a path, or a file open for text, as with mode "wt".'
+            ) from None
         yield file
         return
     path = Path(file).expanduser().resolve()
@@ -184,6 +190,8 @@ def _rereadable(file: File) -> Iterator[IO[str]]:
         with ExitStack() as stack:
             if isinstance(file, str | os.PathLike):
                 file = stack.enter_context(Path(file).expanduser().open(encoding="utf-8-sig"))
+            if not hasattr(file, "read") or file.read(0) != "":
+                raise InvalidInputError('file must be a path, or a file open for text, as with mode "rt".')
             if not file.seekable():
                 copy = stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8"))
                 shutil.copyfileobj(file, copy)

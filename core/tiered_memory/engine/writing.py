@@ -106,7 +106,8 @@ def bound_scratch(workspace: Workspace) -> None:
 
 def _apply(workspace: Workspace, draft: Draft, note: Note, episode: Episode | None) -> Entry:
     tier = revisions.chosen_tier(note, workspace.options.default_tier)
+    spare_seq = draft.next_seq()
     fresh = revisions.first_version(note, episode, tier, draft.next_seq(), draft.now, draft.settings)
-    versions, seq = revisions.remembered(draft.get(fresh.id), note, episode, fresh, draft.settings)
+    versions, seq = revisions.remembered(draft.get(fresh.id), note, episode, fresh, spare_seq, draft.settings)
     draft.put(fresh.id, versions)
     return next(version for version in reversed(versions) if version.seq == seq)

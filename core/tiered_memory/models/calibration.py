@@ -75,8 +75,14 @@ class Chance:
 class Calibration:
     baseline: float  # the cosine of unrelated texts
     drift: Vectors  # the part of a question's vector that says only that it is a question
-    latin: Chance  # of a question's vector less the drift
+    common: Vectors  # and a part of what all statements share, which some questions resemble
+    latin: Chance  # with both of those taken out
     other_scripts: Chance
+
+    def chance(self, aim: Vectors, *, is_latin: bool) -> Chance:
+        """For one question, whose vector less the drift is `aim`."""
+        usual = self.latin if is_latin else self.other_scripts
+        return Chance(usual.mean + float(aim.dot(self.common)), usual.spread, usual.blind)
 
     @classmethod
     def measure(cls, as_queries: Embed, as_documents: Embed) -> "Calibration":
@@ -88,13 +94,16 @@ class Calibration:
         baseline, spread = float(cosines.mean()), float(cosines.std())
         if np.vecdot(echoes, statements[: len(ECHOES)]).mean() <= baseline + 1.5 * spread + 0.001:
             fake = Chance(0.0, max(spread, 0.1), blind=True)
-            return cls(0.0, np.zeros_like(questions[0]), fake, fake)
+            return cls(0.0, np.zeros_like(questions[0]), np.zeros_like(questions[0]), fake, fake)
         # The more alike a model finds all texts, the more some statements resemble every question.
-        drift = questions.mean(0) * np.float32(np.clip(1.4 * baseline, 0, 1))
-        unrelated = (questions - drift) @ statements.T
+        share = np.float32(np.clip(1.4 * baseline, 0, 1))
+        drift, common = questions.mean(0) * share, statements.mean(0) * (0.3 * share)
+        unrelated = (questions - drift) @ (statements - common).T
         latin = Chance(float(unrelated.mean()), max(float(unrelated.std()), (1 - baseline) / 25))
         pairs = foreign[0::2], foreign[1::2]
         if np.vecdot(*pairs).mean() < baseline + 4 * max(spread, latin.spread):
-            return cls(baseline, drift, latin, latin)
-        unread = Chance(float(np.vecdot(pairs[0] - drift, pairs[1]).mean()), 5 * latin.spread, blind=True)
-        return cls(baseline, drift, latin, unread)
+            return cls(baseline, drift, common, latin, latin)
+        unread = Chance(
+            float(np.vecdot(pairs[0] - drift, pairs[1] - common).mean()), 5 * latin.spread, blind=True
+        )
+        return cls(baseline, drift, common, latin, unread)

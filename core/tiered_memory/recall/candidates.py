@@ -38,9 +38,10 @@ class Candidates:
         index, vector = self._index, self._search.vector
         rows = index.links["first_row"][slots]
         matches = []
-        for place, (slot, total, cosine, points) in enumerate(
+        for place, (slot, previous, total, cosine, points) in enumerate(
             zip(
                 slots.tolist(),
+                index.links["previous"][slots].tolist(),
                 self._total[slots].tolist(),
                 np.vecdot(index.matrix[rows], vector).tolist(),
                 self._ranking.points[:, slots].T.tolist(),
@@ -54,7 +55,8 @@ class Candidates:
                     index.best_product(slot, vector),
                 )
                 rows[place] += passage
-            matches.append(Match(entry, entry.spans[passage], _score(total), min(cosine, 1.0), points))
+            span, follows = entry.spans[passage], index.entries.get(previous)
+            matches.append(Match(entry, span, _score(total), min(cosine, 1.0), points, follows))
         return matches, rows
 
     def relevant(self, expected: int, apart: list[int]) -> Iterator[tuple[Match, Lookalikes]]:

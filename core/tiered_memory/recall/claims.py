@@ -11,7 +11,7 @@ from tiered_memory.recall import english, weights
 from tiered_memory.recall.dates import DAY
 from tiered_memory.recall.match import Match
 from tiered_memory.recall.passages import is_name
-from tiered_memory.recall.terms import names, stems, words
+from tiered_memory.recall.terms import names, stems, terms, words
 from tiered_memory.records import Tier
 
 _ROOT = 6  # letters, so that "allergy" and "allergic" agree
@@ -32,6 +32,7 @@ class Claim:
     text: str
     words: list[str]
     roots: frozenset[str]
+    terms: frozenset[str]
     whole: str | None  # what a long memory says beyond this passage is not compared word by word
 
     @classmethod
@@ -43,10 +44,16 @@ class Claim:
         speaker = words(entry.speaker or "") if is_name(entry.speaker) else []
         roots = {stem[:_ROOT] if stem.isalpha() else stem for stem in stems(found + speaker)}
         roots |= english.STOP_WORDS.intersection(found)
-        return cls(text, found, frozenset(roots), entry.text if len(entry.spans) > 1 else None)
+        return cls(
+            text,
+            found,
+            frozenset(roots),
+            frozenset(terms(text, words(text))),
+            entry.text if len(entry.spans) > 1 else None,
+        )
 
-    def likeness(self, other: "Claim", distance: float) -> Likeness:
-        """For two claims whose numbers and negations are known to agree."""
+    def likeness(self, other: "Claim", distance: float, *, crowded: bool) -> Likeness:
+        """For two claims whose numbers and negations agree. In a crowd, unlike words are synonyms."""
         if self.text == other.text:
             return Likeness.SAME if self.whole == other.whole else Likeness.SIMILAR
         ours, theirs = _differing(self.words, other.words)
@@ -54,13 +61,14 @@ class Claim:
         exchanged = reordered and len(ours) > 2 and ours[1:-1] == theirs[1:-1]  # "tea over coffee"
         swapped = len(ours) <= 2 and len(theirs) <= 2 and _each_has_its_own(self.roots, other.roots)
         if (
-            2 * len(self.roots & other.roots) < max(min(len(self.roots), len(other.roots)), 1)
-            or exchanged
-            or (swapped and not _UNSEEN < distance * (len(self.roots) + 1) <= weights.SWAP)
-            or _each_has_its_own(names(self.text), names(other.text))
+            exchanged
+            or (names(self.text) - other.terms and names(other.text) - self.terms)
             or _SYMBOL.findall(self.text) != _SYMBOL.findall(other.text)
         ):
             return Likeness.DIFFERENT
+        few_shared = 2 * len(self.roots & other.roots) < max(min(len(self.roots), len(other.roots)), 1)
+        if few_shared or (swapped and not _UNSEEN < distance * (len(self.roots) + 1) <= weights.SWAP):
+            return Likeness.SIMILAR if crowded and distance > _UNSEEN else Likeness.DIFFERENT
         if self.whole or other.whole or reordered:
             return Likeness.SIMILAR
         if self.roots == other.roots:

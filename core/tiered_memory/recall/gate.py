@@ -1,6 +1,7 @@
 """Whether a memory bears on a message at all."""
 
 import math
+from collections import defaultdict
 from functools import cached_property
 from itertools import pairwise
 
@@ -35,6 +36,7 @@ class Gate:
         content = np.array([1.0] * SESSION + [weights.KEEP_SESSION * ranking.trust**4])
         self._points: Points = content.dot(ranking.points[: SESSION + 1])
         rivals = self._points[allowed]
+        self._best = int(np.where(allowed, self._points, -np.inf).argmax())
         usual = float(rivals.sum()) / (count + weights.FEW)
         self._floor = usual + weights.KEEP * (1 - ranking.trust) * (float(rivals.max()) - usual)
 
@@ -45,7 +47,30 @@ class Gate:
         return self._clears(slot, 0)
 
     def keeps(self, slot: int) -> bool:
-        return self._points.item(slot) >= self._floor or self._clears(slot, self._sure)
+        return (
+            self._points.item(slot) >= self._floor
+            or self._clears(slot, self._sure)
+            or self._is_in_period(slot)
+            or self._answers_a_hit(slot)
+            or self._is_like_the_best(slot)
+        )
+
+    def _is_in_period(self, slot: int) -> bool:
+        return self._looks_back and self._ranking.points.item(DATE, slot) >= weights.DATE
+
+    def _answers_a_hit(self, slot: int) -> bool:
+        links = self._index.links
+        return bool(links["reply"][slot] and self._points[links["previous"][slot]] >= self._floor)
+
+    def _is_like_the_best(self, slot: int) -> bool:
+        """Where most of a scope is relevant, none stands out. But one allergy of three must not be cut."""
+        index = self._index
+        if self._question.chance.blind or self._points.item(slot) < weights.KIN_POINTS * self._points.item(
+            self._best
+        ):
+            return False
+        cosine = index.best_product(slot, index.matrix[index.links["first_row"][self._best]])
+        return 1 - cosine <= weights.KIN * (1 - self._question.baseline)
 
     def _clears(self, slot: int, margin: float) -> bool:
         entry, chance = self._index.entries[slot], self._question.chance
@@ -58,7 +83,7 @@ class Gate:
             (self._index.best_product(slot, self._question.aim) - chance.mean) / chance.spread
             + weights.GATE_WORDS * coverage**2
             + weights.GATE_IMPORTANCE * max(2 * entry.importance - 1, 0)
-            + weights.GATE_DATE * (self._looks_back and self._ranking.points.item(DATE, slot) >= weights.DATE)
+            + weights.GATE_DATE * self._is_in_period(slot)
         )
         bar = self._bars[standing.is_turn(entry)] + margin
         return support >= bar or (support + weights.GATE_NAME >= bar and slot in self._holders_of_rare_terms)
@@ -69,11 +94,15 @@ class Gate:
         postings = self._index.postings
         most = weights.RARE + self._index.passages // 100
         question = self._question
-        telling = (
-            [term for term, weight in question.terms.items() if weight == 1] if question.chance.blind else ()
-        )
-        rare = [term for term in telling or names(question.text) if 0 < postings.frequency(term) <= most]
-        return set(self._index.row_fields["slot"][postings.find(rare)[1]].tolist()) if rare else set()
+        telling = dict.fromkeys(names(question.text), 1.0)
+        if question.chance.blind:  # any rare word will do, or two weak pairs of letters
+            worth = {1.0: 1.0, weights.WEAK_PAIR: 0.5}
+            telling |= {term: worth[weight] for term, weight in question.terms.items() if weight in worth}
+        rare = [term for term in telling if 0 < postings.frequency(term) <= most]
+        held: dict[int, float] = defaultdict(float)
+        for term, row in zip(*postings.find(rare), strict=True) if rare else ():
+            held[self._index.row_fields["slot"].item(row)] += telling[rare[term]]
+        return {slot for slot, worth in held.items() if worth >= 1}
 
 
 def _bar(bars: dict[int, float], size: int) -> float:

@@ -40,7 +40,7 @@ _LINKS = np.dtype(
     [
         *((name, np.intp) for name in ("first_row", "speaker", "thread", "previous", "next")),
         *((name, np.float64) for name in ("kind", "kind_and_role")),
-        *((name, np.bool_) for name in ("turn", "asks")),
+        *((name, np.bool_) for name in ("turn", "asks", "reply")),
     ],
     align=True,
 )
@@ -243,16 +243,22 @@ class ScopeIndex:
         self._fields, self._links = _grown(self._fields, slot + 1), _grown(self._links, slot + 1)
         self._vectors, self._rows = _grown(self._vectors, rows.stop), _grown(self._rows, rows.stop)
         self._set_vectors(rows, vectors)
-        for row, text in enumerate(_passages(entry), rows.start):
-            found = words(text)
-            self.postings.add(row, terms(text, found))
-            self._rows[row] = slot, marks(found)
         speaker, _ = self.speakers.join(_speaker(entry), slot)
         thread, previous = self.threads.join(_thread(entry), slot)
         turn = standing.is_turn(entry)
         kind = standing.kind(entry, self.threads.size(_thread(entry)))
         previous = previous if turn else NONE
-        traits = kind, kind + standing.role(entry), turn, turn and standing.asks(entry)
+        asked = (
+            self.entries[previous]
+            if previous != NONE and standing.is_reply(entry, self.entries[previous])
+            else None
+        )
+        traits = kind, kind + standing.role(entry), turn, turn and standing.asks(entry), asked is not None
+        for row, text in enumerate(_passages(entry), rows.start):
+            found = words(text)
+            self.postings.add(row, terms(text, found))
+            # The same reply to another question is no repeat.
+            self._rows[row] = slot, marks(found) ^ (hash(asked.text) if asked else 0)
         self._links[slot] = rows.start, speaker, thread, previous, NONE, *traits
         if previous != NONE:
             self._links["next"][previous] = slot
@@ -273,8 +279,8 @@ class ScopeIndex:
         if previous != NONE:
             self._links["next"][previous] = following
         if following != NONE:
-            self._links["previous"][following] = previous
-        self._links[slot] = first_row, NONE, NONE, NONE, NONE, 0, 0, False, False
+            self._links["previous"][following], self._links["reply"][following] = previous, False
+        self._links[slot] = first_row, NONE, NONE, NONE, NONE, 0, 0, False, False, False
 
     def _reclaim(self) -> None:
         untils = self.fields["until"].tolist()

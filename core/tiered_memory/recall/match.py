@@ -19,6 +19,7 @@ class Match:
     score: float
     similarity: float
     points: Sequence[float]  # for each of SIGNALS
+    follows: Entry | None = None  # the turn before it in its conversation
 
     @property
     def why(self) -> dict[str, float]:

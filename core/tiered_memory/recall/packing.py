@@ -17,7 +17,7 @@ _LEAST_LINE = 6  # tokens
 _LEAST_EXCERPT = 24  # tokens
 _LONGEST_COUNTED = 2_000  # characters, plus the next for each token of room; spares us counting a book
 _CHARACTERS_A_TOKEN = 16
-_FRAME, _HEADING = ("", 0), ("", 1)  # keys for their costs; no memory has an empty id
+_FRAME, _HEADING, _GAP = ("", 0), ("", 1), ("", 2)  # keys for their costs; no memory has an empty id
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ class Packer:
         self._budget, self._count, self._wanted, self._costs = budget, count, wanted, costs
         self._chosen: dict[Match, int] = {}  # and the cost of its line
         self._sections: set[tuple[bool, int]] = set()
+        self._lines: list[Match] = []  # the chosen, as they will be written
         if _FRAME not in costs:
+            costs[_GAP] = count(prompt.GAP)
             costs[_HEADING], costs[_FRAME] = count(prompt.heading(0)), count(prompt.OPENING + prompt.CLOSING)
         self._heading = costs[_HEADING]
         self.room = budget - costs[_FRAME]
@@ -108,12 +110,18 @@ class Packer:
 
     def _add(self, match: Match, span: Span, limit: int) -> bool:
         section = prompt.section(match.entry)
-        heading = 0 if section in self._sections else self._heading
-        cost = self._cost(match.entry, span, limit - heading)
+        row = bisect_left(self._lines, prompt.place(match), key=prompt.place)
+        above, below = self._lines[row - 1] if row else None, next(iter(self._lines[row : row + 1]), None)
+        gaps = (
+            prompt.needs_gap(above, match) + prompt.needs_gap(match, below) - prompt.needs_gap(above, below)
+        )
+        extra = gaps * self._costs[_GAP] + (0 if section in self._sections else self._heading)
+        cost = self._cost(match.entry, span, limit - extra)
         if cost is not None:
             self._chosen[match if span == match.span else replace(match, span=span)] = cost
             self._sections.add(section)
-            self.room -= heading + cost
+            self._lines.insert(row, match)
+            self.room -= extra + cost
         return cost is not None
 
     def _add_part(self, match: Match, limit: int, *, cut_words: bool = False) -> bool:

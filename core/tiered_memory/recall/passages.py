@@ -9,8 +9,9 @@ from tiered_memory.entry import Span
 # In UTF-8 bytes, which track a model's tokens across scripts far better than characters do.
 PASSAGE_BYTES = 500
 
-# A full stop after a digit numbers a list, and one with no space after it is inside a name or a number.
-_SENTENCE_END = r"\n|(?<!\d)\.[\"'”’)*]*\s|[!?…؟।][\"'”’)*]*\s|[。！？][」』”）]?"
+# A full stop may number a list, and one with no space after it is inside a name or a number.
+_NOT_NUMBERING = r"(?<!(?:^|[\n:.])[ \t*#]{0,8}\d{1,3})"
+_SENTENCE_END = rf"\n|{_NOT_NUMBERING}\.[\"'”’)*]*\s|[!?…؟।][\"'”’)*]*\s|[。！？][」』”）]?"
 _LAST_CUTS = [
     regex.compile(cut, regex.REVERSE) for cut in (_SENTENCE_END, r"[\s，、；]", r"(?=[^\p{M}\u200d])")
 ]

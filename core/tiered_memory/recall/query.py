@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import regex
 
 from tiered_memory.entry import Vectors
 from tiered_memory.filters import Filter
@@ -18,6 +19,7 @@ from tiered_memory.recall.terms import QUESTION_MARKS, is_latin, names, terms, w
 _NO_FILTER = Filter()
 _TINY_BYTES = 24
 _FIRST_SYLLABIC = "\u0900"  # from here on in Unicode, a letter is mostly a syllable or a word
+_WEAK_PAIR = regex.compile(r"[\p{Hiragana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{1,2}")
 _QUERY_BYTES = 1000  # about what an embedder reads
 
 
@@ -81,10 +83,12 @@ def _read(text: str, vector: Vectors, lead_up: str, embedder: Embedder, now: int
     plain = " ".join(found) + " "
     in_english = 3 * len(english.STOP_WORDS.intersection(found)) > len(found)
     weighted = {term: 1.0 if in_english else _weight(term) for term in terms(text, found)}
-    small_talk = len(found) < 10 and bool(english.SMALL_TALK.fullmatch(plain))
+    small_talk = not found or (len(found) < 10 and bool(english.SMALL_TALK.fullmatch(plain)))
     # A follow-up is brief and points back. In other languages, all that we can see is that it is tiny.
     if lead_up and not small_talk:
-        points_back = len(weighted) <= 5 and english.FOLLOW_UP.search(plain)
+        points_back = (
+            len(weighted) <= 5 and english.FOLLOW_UP.search(plain) and not english.EMPTY_IT.search(plain)
+        )
         if points_back or (not in_english and _is_tiny_question(text)):
             share, before = weights.LEAD_UP / (1 + len(weighted)), words(lead_up)
             mixed = vector + share * embedder.query(lead_up)
@@ -93,11 +97,12 @@ def _read(text: str, vector: Vectors, lead_up: str, embedder: Embedder, now: int
             weighted = borrowed | dict.fromkeys(names(lead_up), 1.0) | weighted
             found += before
     calibration = embedder.calibration()
+    aim = vector - calibration.drift
     return Question(
         text=text,
-        aim=vector - calibration.drift,
+        aim=aim,
         baseline=calibration.baseline,
-        chance=calibration.latin if is_latin(text) else calibration.other_scripts,
+        chance=calibration.chance(aim, is_latin=is_latin(text)),
         words=frozenset(found),
         terms=weighted,
         periods=periods(text, now),
@@ -109,6 +114,8 @@ def _read(text: str, vector: Vectors, lead_up: str, embedder: Embedder, now: int
 
 def _weight(term: str) -> float:
     """In any language, the words that carry no meaning are the short ones."""
+    if _WEAK_PAIR.fullmatch(term):
+        return weights.WEAK_PAIR
     shortest = 4 if term < _FIRST_SYLLABIC else 2
     return weights.SHORT_WORD if len(term) < shortest and term.isalpha() else 1.0
 

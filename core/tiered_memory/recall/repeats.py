@@ -65,11 +65,14 @@ class _Repeats:
 
     def _twins(self, match: Match, lookalikes: Lookalikes) -> dict[Match, Likeness]:
         suspects = [other for other in lookalikes if may_repeat(match.entry, other.entry, lookalikes[other])]
-        return {
-            other: likeness
-            for other in sorted(suspects, key=lookalikes.__getitem__)[:_MOST_LOOKALIKES]
-            if (likeness := self._claim(match).likeness(self._claim(other), lookalikes[other]))
-        }
+        close = [other for other in suspects if lookalikes[other] <= weights.CROWD_ALIKE]
+        crowd = set(close) if len(close) >= weights.CROWD else ()
+        twins = {}
+        for other in sorted(suspects, key=lookalikes.__getitem__)[:_MOST_LOOKALIKES]:
+            ours, theirs = self._claim(match), self._claim(other)
+            if likeness := ours.likeness(theirs, lookalikes[other], crowded=other in crowd):
+                twins[other] = likeness
+        return twins
 
     def _claim(self, match: Match) -> Claim:
         if match not in self._claims:

@@ -15,6 +15,11 @@ def asks(entry: Entry) -> bool:
     return any(map(entry.text[-120:].__contains__, QUESTION_MARKS))
 
 
+def is_reply(entry: Entry, before: Entry) -> bool:
+    """Whether it is a brief answer, which means little without the question before it."""
+    return len(entry.text) <= weights.BRIEF_REPLY and entry.speaker != before.speaker and asks(before)
+
+
 def kind(entry: Entry, place: int) -> float:
     """How likely its kind is to hold a fact. `place` counts from 1 within its conversation."""
     if not is_turn(entry):

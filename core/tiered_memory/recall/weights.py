@@ -8,11 +8,13 @@ SMALL_SCOPE = 50  # passages at which the scope's own statistics are trusted by 
 CENTRE = 0.7  # how much of what the scope's memories have in common is taken out of the question
 WORDS = 3.3
 SHORT_WORD = 0.6  # outside English, where we know no stop words, what a very short word counts for
+WEAK_PAIR = 0.3  # and a pair of letters that are sounds or grammar, as in Thai or hiragana
 MOST_TERMS = 24  # of a long question, the rarest
 
 # The conversation around a memory
 NEARBY_WORDS = 2.4  # for the question's words that only the turns around it hold
 ANSWER = 0.3  # share of a question's points that the turn after it gets
+BRIEF_REPLY = 120  # characters
 SESSION = 0.8  # share of the best points in its conversation that a turn gets
 DAY = 0.5  # and that anything else gets, of those in its session or on its day
 
@@ -58,11 +60,15 @@ KEEP = 0.37  # in a tiny scope; it falls to 0 in a large one
 KEEP_SESSION = 0.5  # how much the session's points count towards that, in a large scope
 FEW = 2  # imaginary memories with no points, which keep a tiny scope's usual low
 SURE = 1.0  # or it must clear the gate by this much, or less in a tiny scope
+KIN = 0.58  # or be this close to the best hit, where 0 is identical and 1 is chance,
+KIN_POINTS = 0.2  # with this share of its points
 
 # Near-repeats, by the distance between their vectors: 0 is identical and 1 is chance
 ALIKE = 0.3
 VERY_ALIKE = 0.18
 SWAP = 0.3  # the distance, times the length in terms, beyond which a swapped word is no synonym
+CROWD = 3  # with this many others
+CROWD_ALIKE = 0.26  # this close, a memory is one of many rewordings
 REPEAT_SHARE = 0.6  # of its score, that a rewording of a better hit keeps
 
 # Scores run from 0 to 1

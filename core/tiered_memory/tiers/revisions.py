@@ -28,7 +28,7 @@ def identity(note: Note, tier: Tier, now: int) -> str:
 
 
 def remembered(
-    versions: Versions, note: Note, episode: Episode | None, fresh: Entry, settings: Settings
+    versions: Versions, note: Note, episode: Episode | None, fresh: Entry, spare_seq: int, settings: Settings
 ) -> tuple[Versions, int]:
     """The memory after `note`, and the `seq` of the version that holds it."""
     now = fresh.created_at
@@ -50,6 +50,10 @@ def remembered(
         written = replace(held, **changes, reinforcements=held.reinforcements + 1)
     else:
         written = _successor(current, changes | {"at": fresh.at, "seq": fresh.seq, "valid_from": start})
+        if note.at and held.valid_from <= start < held.at:
+            # The held value was said again later, so it holds both before this one and after.
+            before = replace(held, seq=spare_seq, at=held.valid_from, spans=(), vectors=None)
+            versions = (*versions, before, replace(held, valid_from=held.at))
     rises, sidesteps = height(fresh.tier) > height(current.tier), height(fresh.tier) == height(current.tier)
     tier = fresh.tier if rises or (sidesteps and note.tier) else current.tier
     return moved(_ordered([*versions, written]), tier, now, settings), written.seq
