@@ -1,4 +1,5 @@
 import io
+import re
 from datetime import timedelta
 
 import chromadb
@@ -11,6 +12,11 @@ from tiered_memory import Settings, StorageError
 
 def all_bytes(folder):
     return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
+
+
+def roughly(vector):
+    """A pattern for the vector's bytes. Chroma rounds it, so only the high half of each number must match."""
+    return b"".join(b".." + re.escape(number.tobytes()[2:]) for number in np.array(vector, "<f4"))
 
 
 def test_a_forgotten_memory_is_gone_from_every_read(memory, reopen):
@@ -82,19 +88,19 @@ def test_compact_leaves_no_byte_of_what_was_erased(open_memory, folder, clock, s
     traces = [
         *(secret.encode() for secret in secrets.values()),
         *(secret[1:4].encode() for secret in secrets.values()),  # as the full-text index splits them
-        *(np.array(record.embedding, np.float32).tobytes() for record in embedded),
+        *(roughly(record.embedding) for record in embedded),
         *(b"metasecret", b"sessionsecret", b"ben@example.com"),
     ]
     memory.forget(["a", "b"], scope="ana")
     memory.clear(scope="ben@example.com")
     clock.advance(hours=2)
     before = all_bytes(folder)
-    assert [trace for trace in traces if trace not in before] == []
+    assert [trace for trace in traces if not re.search(trace, before, re.DOTALL)] == []
 
     memory.compact()
 
     after = all_bytes(folder)
-    assert [trace for trace in traces if trace in after] == []
+    assert [trace for trace in traces if re.search(trace, after, re.DOTALL)] == []
     memory.remember("written after", scope="ana")
     memory.close()
     memory = open_memory(folder)
@@ -114,6 +120,14 @@ def test_what_is_written_after_a_compact_holds_none_of_the_processs_ram(open_mem
     memory.close()
     assert len(open_memory(folder).scopes()) == 10
     assert b"swordfish" not in all_bytes(folder)
+
+
+def test_a_flushed_index_holds_real_lengths_and_not_stray_ram(open_memory, folder):
+    with open_memory(folder) as memory:
+        for batch in range(3):
+            memory.remember([f"note {batch} {n}" for n in range(500)], tier="semantic")
+    lengths = max((np.fromfile(file, np.float32) for file in folder.rglob("length.bin")), key=len)
+    assert lengths.tolist() == pytest.approx([1] * 1_500, abs=1e-4)
 
 
 def test_compact_spares_the_users_own_files_and_collections(open_memory, folder):

@@ -19,6 +19,14 @@ T = TypeVar("T")
 CLOUD_BATCH: Final = 300  # the most rows that Chroma Cloud takes or gives at once
 # Rows between two flushes of a vector index. Much lower, and a crash is far likelier to damage it.
 SYNC_THRESHOLD: Final = 500
+_INDEX: Final[Any] = {
+    "sync_threshold": SYNC_THRESHOLD,
+    # In any other space, Chroma saves uninitialised RAM as the vectors' lengths, and erased text with it.
+    "space": "cosine",
+    # We search in RAM, so Chroma's graph is never walked, and a thin one is quicker to build.
+    "ef_construction": 16,
+    "max_neighbors": 8,
+}
 
 
 class Connection(ABC):
@@ -119,9 +127,7 @@ class Connection(ABC):
 
 def _find(client: ClientAPI, name: str, create: bool) -> Collection | None:
     if create:
-        # We search in RAM, so Chroma's graph is never walked, and a thin one is quicker to build.
-        index: Any = {"hnsw": {"sync_threshold": SYNC_THRESHOLD, "ef_construction": 16, "max_neighbors": 8}}
-        return client.get_or_create_collection(name, configuration=index, embedding_function=None)
+        return client.get_or_create_collection(name, configuration={"hnsw": _INDEX}, embedding_function=None)
     try:
         return client.get_collection(name, embedding_function=None)
     except NotFoundError:
