@@ -17,8 +17,9 @@ from tiered_memory.store.client import PrivateClient
 T = TypeVar("T")
 
 CLOUD_BATCH: Final = 300  # the most rows that Chroma Cloud takes or gives at once
-# Rows between two flushes of a vector index. Much lower, and a crash is far likelier to damage it.
-SYNC_THRESHOLD: Final = 500
+# Rows between two flushes of a vector index. Every write reads the unflushed rows again, so more are slower.
+# With fewer, a crash is far likelier to fall in a flush and damage the index.
+SYNC_THRESHOLD: Final = 100
 _INDEX: Final[Any] = {
     "sync_threshold": SYNC_THRESHOLD,
     # In any other space, Chroma saves uninitialised RAM as the vectors' lengths, and erased text with it.
