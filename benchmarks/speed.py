@@ -1,5 +1,6 @@
 """Median times beside the peers, taking turns in one process, on questions that none has seen."""
 
+import random
 import tempfile
 import time
 from collections import defaultdict
@@ -18,13 +19,19 @@ OTHER_SCOPES, OTHER_SIZE = 100, 20
 PEER_HITS = 12  # about as many as fit in our default budget of 500 tokens
 MEM0_LIMIT = 1_000  # it writes one memory at a time, so a larger scope takes minutes to load
 WARM_UP = 5
+WRITES = 500  # turns: a Chroma write slows down until the next flush, by default after 1,000 rows
 
 
-def medians(calls: dict[str, Callable[[Any], object]], inputs: Sequence[Any]) -> dict[str, float]:
-    """Milliseconds. Each input goes to every call in turn, so a busy machine slows them all alike."""
-    times = defaultdict(list)
+def medians(
+    calls: dict[str, Callable[[Any], object]],
+    inputs: Sequence[Any],
+    before: Callable[[], object] = lambda: None,
+) -> dict[str, float]:
+    """Milliseconds. The calls take turns in random order, so load and warm caches fall on all alike."""
+    times, order = defaultdict(list), random.Random(0)
     for value in inputs:
-        for name, call in calls.items():
+        before()
+        for name, call in order.sample(list(calls.items()), len(calls)):
             started = time.perf_counter()
             call(value)
             times[name].append(time.perf_counter() - started)
@@ -43,7 +50,7 @@ def row(label: str, times: dict[str, float]) -> list[str]:
 
 def race(shared: Shared, folder: Path, size: int, rounds: int, names: Sequence[str]) -> Iterator[list[str]]:
     embedder = CachedEmbedder()
-    turns = shared.turns(size + OTHER_SCOPES * OTHER_SIZE + 4 * rounds)
+    turns = shared.turns(size + OTHER_SCOPES * OTHER_SIZE + 2 * (WRITES + rounds))
     memory = TieredMemory(folder / "ours", embedder=embedder)
     peers = {}
     for name in names:
@@ -70,7 +77,7 @@ def race(shared: Shared, folder: Path, size: int, rounds: int, names: Sequence[s
 
     if size <= MEM0_LIMIT:
         chat = memory.conversation(scope="main")
-        pairs = [[turns.pop(), turns.pop()] for _ in range(2 * rounds)]
+        pairs = [[turns.pop(), turns.pop()] for _ in range(WRITES + rounds)]
 
         def record(pair: list[Item]) -> None:
             chat.record(pair[0]["text"], pair[1]["text"])
@@ -80,9 +87,9 @@ def race(shared: Shared, folder: Path, size: int, rounds: int, names: Sequence[s
             OURS: record,
             **{name: partial(peer.load, "main") for name, peer in peers.items() if name != "LangGraph store"},
         }
-        yield row("Record a turn, durably", medians(writes, pairs[:rounds]))
-        after_write = {"write": lambda _: record(pairs.pop()), OURS: alone[OURS], EMBEDDING: alone[EMBEDDING]}
-        yield row("`context` straight after a write", medians(after_write, questions[1::2][:rounds]))
+        yield row("Record a turn, durably", medians(writes, pairs[:WRITES]))
+        after_write = medians(alone, questions[1::2][:rounds], before=lambda: record(pairs.pop()))
+        yield row("`context` straight after a write", after_write)
     memory.close()
 
 

@@ -16,9 +16,8 @@ from tiered_memory.recall.query import Question, Search
 from tiered_memory.recall.ranking import RERANKER, Points, best_passage, rank
 
 Slots: TypeAlias = NDArray[np.intp]
-Lookalikes: TypeAlias = Mapping[
-    Match, float
-]  # with close vectors and the same marks, and the distance to each
+# Those with close vectors and the same marks, and the distance to each.
+Lookalikes: TypeAlias = Mapping[Match, float]
 
 _LEAST_POINTS = 0.01
 _LARGEST_BATCH = 256
@@ -109,13 +108,13 @@ class Candidates:
         return slots[: -count - 1 : -1]
 
     def _lookalikes(self, matches: list[Match], rows: Slots) -> dict[Match, dict[Match, float]]:
-        vectors, marks = self._index.matrix[rows], self._index.row_fields["marks"][rows].tolist()
+        vectors, marks = self._index.matrix[rows], self._index.row_fields["marks"]
         cosines = vectors.dot(vectors.T)
         scale = max(1 - self._question.baseline, 0.01)  # so that a distance of 1 is chance
         ours, theirs = (cosines >= 1 - weights.ALIKE * scale).nonzero()
         found: dict[Match, dict[Match, float]] = {}
         for i, j in zip(ours.tolist(), theirs.tolist(), strict=True):
-            if i != j and marks[i] == marks[j]:
+            if i != j and marks[rows[i]] == marks[rows[j]]:
                 found.setdefault(matches[i], {})[matches[j]] = (1 - cosines.item(i, j)) / scale
         return found
 

@@ -23,7 +23,7 @@ class Gate:
     def __init__(
         self, index: ScopeIndex, question: Question, ranking: Ranking, allowed: NDArray[np.bool_], now: int
     ) -> None:
-        self._index, self._question, self._ranking = index, question, ranking
+        self._index, self._question, self._ranking, self._allowed = index, question, ranking, allowed
         # The best of many unrelated memories scores higher. Facts are counted apart, lest turns drown them.
         count = int(np.count_nonzero(allowed))
         everything = count == len(index.entries)
@@ -36,7 +36,6 @@ class Gate:
         content = np.array([1.0] * SESSION + [weights.KEEP_SESSION * ranking.trust**4])
         self._points: Points = content.dot(ranking.points[: SESSION + 1])
         rivals = self._points[allowed]
-        self._best = int(np.where(allowed, self._points, -np.inf).argmax())
         usual = float(rivals.sum()) / (count + weights.FEW)
         self._floor = usual + weights.KEEP * (1 - ranking.trust) * (float(rivals.max()) - usual)
 
@@ -64,10 +63,8 @@ class Gate:
 
     def _is_like_the_best(self, slot: int) -> bool:
         """Where most of a scope is relevant, none stands out. But one allergy of three must not be cut."""
-        index = self._index
-        if self._question.chance.blind or self._points.item(slot) < weights.KIN_POINTS * self._points.item(
-            self._best
-        ):
+        index, points = self._index, self._points
+        if self._question.chance.blind or points[slot] < weights.KIN_POINTS * points[self._best]:
             return False
         cosine = index.best_product(slot, index.matrix[index.links["first_row"][self._best]])
         return 1 - cosine <= weights.KIN * (1 - self._question.baseline)
@@ -87,6 +84,10 @@ class Gate:
         )
         bar = self._bars[standing.is_turn(entry)] + margin
         return support >= bar or (support + weights.GATE_NAME >= bar and slot in self._holders_of_rare_terms)
+
+    @cached_property
+    def _best(self) -> int:
+        return int(np.where(self._allowed, self._points, -np.inf).argmax())
 
     @cached_property
     def _holders_of_rare_terms(self) -> set[int]:

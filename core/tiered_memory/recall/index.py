@@ -98,6 +98,7 @@ class ScopeIndex:
         self._rows = np.zeros(0, _ROWS)
         self._vector_sum = np.zeros(0)
         self._entry_bytes = 0
+        self._first_expiry = FOREVER  # none is earlier
         self._counter: object = None
         self._line_costs: dict[Key, int] = {}
 
@@ -117,6 +118,7 @@ class ScopeIndex:
         self.entries[slot] = entry
         self._entry_bytes += _size(entry)
         expires_at = FOREVER if entry.expires_at is None else entry.expires_at
+        self._first_expiry = min(self._first_expiry, expires_at)
         self._fields[slot] = (
             entry.at,
             entry.valid_from,
@@ -161,11 +163,10 @@ class ScopeIndex:
         return self._vectors[self.rows_of(self._slot_of[key])].copy()
 
     def expired(self, now: int) -> list[Entry]:
-        fields = self.fields
-        due = (fields["expires_at"] <= now).nonzero()[0]
-        return (
-            [self.entries[slot] for slot in due[fields["until"][due] == FOREVER].tolist()] if len(due) else []
-        )
+        if now < self._first_expiry:
+            return []
+        due = (self.fields["expires_at"] <= now) & (self.fields["until"] == FOREVER)
+        return [self.entries[slot] for slot in due.nonzero()[0].tolist()]
 
     @property
     def nbytes(self) -> int:

@@ -59,8 +59,7 @@ class Packer:
         """`wanted` is the question's terms. `costs` keeps the counts of whole memories between blocks."""
         self._budget, self._count, self._wanted, self._costs = budget, count, wanted, costs
         self._chosen: dict[Match, int] = {}  # and the cost of its line
-        self._sections: set[tuple[bool, int]] = set()
-        self._lines: list[Match] = []  # the chosen, as they will be written
+        self._sections: dict[tuple[bool, int], list[Match]] = {}  # the chosen, as they will be written
         if _FRAME not in costs:
             costs[_GAP] = count(prompt.GAP)
             costs[_HEADING], costs[_FRAME] = count(prompt.heading(0)), count(prompt.OPENING + prompt.CLOSING)
@@ -110,17 +109,16 @@ class Packer:
 
     def _add(self, match: Match, span: Span, limit: int) -> bool:
         section = prompt.section(match.entry)
-        row = bisect_left(self._lines, prompt.place(match), key=prompt.place)
-        above, below = self._lines[row - 1] if row else None, next(iter(self._lines[row : row + 1]), None)
-        gaps = (
-            prompt.needs_gap(above, match) + prompt.needs_gap(match, below) - prompt.needs_gap(above, below)
-        )
-        extra = gaps * self._costs[_GAP] + (0 if section in self._sections else self._heading)
+        row, extra = 0, self._heading
+        if lines := self._sections.get(section):
+            row = bisect_left(lines, prompt.place(match), key=prompt.place)
+            above, below = lines[row - 1] if row else None, lines[row] if row < len(lines) else None
+            gaps = prompt.needs_gap(above, match) + prompt.needs_gap(match, below)
+            extra = (gaps - prompt.needs_gap(above, below)) * self._costs[_GAP]
         cost = self._cost(match.entry, span, limit - extra)
         if cost is not None:
             self._chosen[match if span == match.span else replace(match, span=span)] = cost
-            self._sections.add(section)
-            self._lines.insert(row, match)
+            self._sections.setdefault(section, []).insert(row, match)
             self.room -= extra + cost
         return cost is not None
 

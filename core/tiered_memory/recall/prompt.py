@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import date
+from itertools import groupby
 
 import regex
 
@@ -49,24 +50,24 @@ def heading(day: int) -> str:
 
 def render(matches: Iterable[Match]) -> str:
     """Pinned memories first, then the rest in the order in which they happened."""
-    parts, above = [], None
-    for match in sorted(matches, key=place):
-        if above is None or section(match.entry) != section(above.entry):
-            parts.append(heading(section(match.entry)[1]))
-        parts += GAP * needs_gap(above, match), line(match.entry, match.span)
-        above = match
+    parts = []
+    for (_, day), together in groupby(sorted(matches, key=place), lambda match: section(match.entry)):
+        parts.append(heading(day))
+        above = None
+        for match in together:
+            parts += GAP * needs_gap(above, match), line(match.entry, match.span)
+            above = match
     return f"{OPENING}{''.join(parts)}{CLOSING}" if parts else ""
 
 
 def needs_gap(above: Match | None, match: Match | None) -> bool:
-    """Whether a turn would read as the reply to the line above it, which it is not."""
+    """Whether a turn would read as the reply to the line above it in its section, which it is not."""
     if above is None or match is None or not standing.is_turn(match.entry):
         return False
     before, entry = above.entry, match.entry
     return (
         before.speaker not in (None, entry.speaker)
         and (match.follows is None or match.follows.key != before.key)
-        and section(before) == section(entry)
         and (entry.speaker == "assistant" or standing.asks(before))
     )
 
