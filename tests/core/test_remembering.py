@@ -1,3 +1,4 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta, timezone
 
@@ -191,3 +192,13 @@ def test_k_bounds_a_context(memory):
     memory.remember([f"order {n} is late" for n in range(9)])
     assert len(memory.context("late order").hits) > 2
     assert len(memory.context("late order", k=2).hits) == 2
+
+
+def test_progress_covers_storing_as_well_as_embedding(memory, capsys):
+    notes = [
+        {"text": f"note {n}", "scope": n % 3, "tier": "semantic" if n % 3 else "working"} for n in range(7)
+    ]
+    memory.remember(notes)
+    assert capsys.readouterr().err == ""
+    memory.remember(notes, progress=True)
+    assert re.search(r"Embedding: 100%.*Storing: 100%\S* 7/7", capsys.readouterr().err, re.DOTALL)

@@ -30,6 +30,7 @@ from tiered_memory.store.heads import Head
 from tiered_memory.store.location import Location
 from tiered_memory.store.manifest import EmbedderMark
 from tiered_memory.store.rows import row_id
+from tiered_memory.store.store import Advance
 from tiered_memory.tiers.scratch import Scratch
 from tiered_memory.tiers.transcripts import Transcripts
 
@@ -81,7 +82,13 @@ class Workspace:
         with cached.lock:
             yield self._view(cached, self.engine.heads.read(address))
 
-    def change(self, address: Address, edit: Callable[[Draft], T], vectorizer: Vectorizer | None = None) -> T:
+    def change(
+        self,
+        address: Address,
+        edit: Callable[[Draft], T],
+        vectorizer: Vectorizer | None = None,
+        advance: Advance = lambda share: None,
+    ) -> T:
         """Apply `edit` and save the result. It runs again if another worker got in first, so keep it pure."""
         started, engine = time.perf_counter(), self.engine
         cached = engine.cache.get(address)
@@ -93,7 +100,7 @@ class Workspace:
                 with self._distrusting_on_error(cached), engine.heads.claim(address) as claim:
                     if claim.head != draft.head:
                         draft, result, plan = self._draft(cached, claim.head, edit, vectorizer)
-                    self._write(draft, plan)
+                    self._write(draft, plan, advance)
                     claim.changed_rows = [row_id(address, entry) for entry in (*plan.deletes, *plan.writes)]
                     claim.clears = draft.clears
                 head = claim.head
@@ -174,12 +181,12 @@ class Workspace:
             draft.uses = {id: draft.uses[id] for id in draft.changed if id in draft.uses}  # those it saves
             return draft, result, draft.plan()
 
-    def _write(self, draft: Draft, plan: Plan) -> None:
+    def _write(self, draft: Draft, plan: Plan, advance: Advance) -> None:
         store, address, generation = self.engine.store, draft.cached.address, draft.head.generation
         if plan.writes and plan.writes[0].vectors is not None:
             self.check_embedder(generation, record=True)
         store.delete(address, generation, plan.deletes)
-        store.write(address, generation, plan.writes)
+        store.write(address, generation, plan.writes, advance)
 
     def _adopt(self, draft: Draft, plan: Plan, head: Head) -> None:
         """Make what was written visible, all at once."""

@@ -2,9 +2,11 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
+
+from tqdm import tqdm
 
 from tiered_memory.engine.draft import Draft
 from tiered_memory.engine.vectorizer import Vectorizer
@@ -13,6 +15,7 @@ from tiered_memory.entry import Address, Entry
 from tiered_memory.errors import StorageError
 from tiered_memory.notes import Episode, Note, as_note, screen
 from tiered_memory.records import Record
+from tiered_memory.store.store import Advance
 from tiered_memory.tiers import revisions
 
 
@@ -35,10 +38,10 @@ def remember(
         return {at: _apply(workspace, draft, notes[at], episode) for at in own} if only_if(draft) else {}
 
     records: dict[int, Record] = {}
-    for scope, own in positions.items():
+    for scope, own, advance in _storing(positions, progress=progress):
         address = workspace.address(scope)
         try:
-            written = workspace.change(address, partial(edit, own), vectorizer)
+            written = workspace.change(address, partial(edit, own), vectorizer, advance)
         except StorageError as error:
             if stored := [record.id for record in records.values()] + error.stored_ids:
                 message = f"{error} Before that, {len(stored):,} memories were stored: see stored_ids."
@@ -102,6 +105,20 @@ def bound_scratch(workspace: Workspace) -> None:
         workspace.change(address, lambda draft: draft.retire(list(draft.scratch)[: surplus()]))
         if not surplus():
             break
+
+
+def _storing(
+    positions: Mapping[str | None, list[int]], *, progress: bool
+) -> Iterator[tuple[str | None, list[int], Advance]]:
+    """Each scope and its notes, under one progress bar. Writing can take as long as embedding."""
+    if not progress:  # even a disabled bar costs time
+        yield from ((scope, own, lambda share: None) for scope, own in positions.items())
+        return
+    with tqdm(desc="Storing", total=sum(map(len, positions.values())), unit="memory") as bar:
+        for scope, own in positions.items():
+            end = bar.n + len(own)
+            yield scope, own, partial(lambda size, share: bar.update(int(size * share)), len(own))
+            bar.update(end - bar.n)
 
 
 def _apply(workspace: Workspace, draft: Draft, note: Note, episode: Episode | None) -> Entry:

@@ -1,9 +1,9 @@
 """A store's entries, by scope."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from tiered_memory.entry import Address, Entry
 from tiered_memory.errors import StorageError
@@ -19,6 +19,8 @@ from tiered_memory.store.manifest import (
     read_mark,
 )
 from tiered_memory.store.table import Row, Table
+
+Advance: TypeAlias = Callable[[float], object]  # is told what further share of a write is done
 
 
 class Store:
@@ -53,7 +55,7 @@ class Store:
         wanted = table.ids(rows.in_scope(address)) if row_ids is None else row_ids
         return [entry for owner, entry in read_entries(table, wanted) if owner == address]
 
-    def write(self, address: Address, generation: str, entries: Sequence[Entry]) -> None:
+    def write(self, address: Address, generation: str, entries: Sequence[Entry], advance: Advance) -> None:
         """Entries all have vectors, or none has and only their fields change. Atomic up to one batch."""
         table = self._table(address, generation)
         if any(entry.expires_at is not None for entry in entries):
@@ -73,6 +75,7 @@ class Store:
                 error.stored_ids = list(stored)
                 raise
             stored |= dict.fromkeys(id for id, _ in batch)
+            advance(len(batch) / len(pending))
 
     def delete(self, address: Address, generation: str, entries: Sequence[Entry]) -> None:
         """In an order that a crash can cut anywhere: no stray passage, and no old value made current."""
