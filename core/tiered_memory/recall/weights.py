@@ -42,7 +42,7 @@ RECENCY_DAYS = 30  # the age at which half of it is left
 
 # The optional reranker
 RERANK_DEPTH = 30
-RERANK = 2.0  # for one standard deviation of its scores
+RERANK = 1.0  # for one standard deviation of its scores
 
 # The gate, in standard deviations above the cosine of unrelated texts
 GATE = {20: 2.2, 600: 3.8, 100_000: 4.8}  # by the number of memories
