@@ -36,7 +36,7 @@ test-lowest test-newest: test-%: $(READY)
 	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-$*
 	$(BIN)/uv pip compile -q pyproject.toml --all-extras --no-deps --python .venv-$* \
 		--resolution $(RESOLUTION) -o .venv-$*/pins.txt
-	$(BIN)/uv pip install -q --python .venv-$* -c .venv-$*/pins.txt -e ".[all]" --group dev
+	$(BIN)/uv pip install -q --link-mode copy --python .venv-$* -c .venv-$*/pins.txt -e ".[all]" --group dev
 	.venv-$*/bin/python $(PYTEST)
 
 constraints: $(READY)  ## Pin the newest versions for CI

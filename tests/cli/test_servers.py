@@ -7,7 +7,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, stdio_client
 
 from tests.support import free_port
 from tiered_memory.cli.mcp_server import build
@@ -83,9 +83,8 @@ async def test_an_mcp_client_remembers_recalls_and_forgets_in_one_scope(cli, pro
     with open_memory(cli.store) as memory:
         memory.remember("Bob drinks green tea", scope="bob", id="bobs", tier="semantic")
     arguments = [*program[1:], "mcp", str(cli.store), "--scope", "me"]
-    async with Client(
-        StdioServerParameters(command=program[0], args=arguments, env=dict(os.environ))
-    ) as client:
+    launch = StdioServerParameters(command=program[0], args=arguments, env=dict(os.environ))
+    async with Client(stdio_client(launch)) as client:
         tools = (await client.list_tools()).tools
         assert {tool.name for tool in tools} == {"remember", "recall", "forget"}
         assert [list(tool.input_schema["properties"]) for tool in tools] == [["text"], ["query"], ["id"]]
