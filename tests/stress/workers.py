@@ -15,6 +15,8 @@ import numpy as np
 from tests.support import Server, bag_of_words
 from tiered_memory import ALL_SCOPES, StorageError, TieredMemory
 
+FEWEST_REQUESTS = 30  # for each thread, so that a slow start still leaves recalls of stored notes to audit
+
 
 def open_store(url):
     return TieredMemory(url, embedder=bag_of_words, default_tier="semantic")
@@ -24,7 +26,7 @@ def chat(memory, scopes, until, name):
     """One thread's requests, as (action, scope, id, outcome, when it began, when it ended)."""
     chance, log, own = random.Random(name), [], []
     for number in count():
-        if (began := time.time()) > until:
+        if (began := time.time()) > until and number >= FEWEST_REQUESTS:
             return log
         [action] = chance.choices(["recall", "remember", "forget"], [14, 5, bool(own)])
         scope, id = (
