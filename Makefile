@@ -15,9 +15,8 @@ test: $(READY)  ## Everything that CI runs
 	$(BIN)/lint-imports
 	$(BIN)/python $(PYTEST)
 
-notebooks: $(READY)  ## Open the notebooks in JupyterLab
-	$(BIN)/python -m pip install -q -c constraints.txt jupyterlab
-	$(BIN)/jupyter lab notebooks
+notebooks: .venv-notebooks/.ready  ## Open the notebooks in JupyterLab
+	.venv-notebooks/bin/jupyter lab notebooks
 
 stress: $(READY)  ## 200 kills, then 32 threads on a server that restarts
 	$(BIN)/python -m tests.stress.kills
@@ -47,6 +46,12 @@ $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q "pip>=25.1"
 	$(BIN)/python -m pip install -q -c constraints.txt -e ".[all]" --group dev
+	touch $@
+
+# Apart from the tests: with JupyterLab's rfc3987-syntax installed, importing Chroma takes over twice as long.
+.venv-notebooks/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-notebooks
+	.venv-notebooks/bin/python -m pip install -q -c constraints.txt -e ".[all]" jupyterlab matplotlib
 	touch $@
 
 .venv-bench/.ready: pyproject.toml benchmarks/requirements.txt
