@@ -1,4 +1,7 @@
+import os
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +13,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# What is fitted for the tests' embedders stays out of the developer's own cache.
+os.environ.setdefault("TIERED_MEMORY_CACHE", str(Path(tempfile.gettempdir()) / "tiered-memory-tests"))
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tiered_memory.events import Consolidation, Event, Move
     from tiered_memory.memory import TieredMemory
     from tiered_memory.notes import Note
-    from tiered_memory.records import ALL_SCOPES, Context, Hit, Record, Tier
+    from tiered_memory.records import ALL_SCOPES, Context, Explanation, Fact, Hit, Miss, Record, Tier
     from tiered_memory.settings import Retention, Settings
 else:
 
@@ -41,10 +41,13 @@ __all__ = [
     "Conversation",
     "EmbedderMismatchError",
     "Event",
+    "Explanation",
+    "Fact",
     "Hit",
     "InvalidInputError",
     "MemoryNotFoundError",
     "MemoryRefusedError",
+    "Miss",
     "ModelError",
     "Move",
     "Note",

@@ -3,22 +3,33 @@
 import math
 import numbers
 from collections.abc import Mapping
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Annotated, Any, Final, Generic, TypeAlias, TypeVar
 from uuid import UUID
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    StrictBool,
+    TypeAdapter,
+    ValidationError,
+)
 
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.records import Tier
 
 MAX_TEXT: Final = 2_000_000
 MAX_NAME: Final = 1_024
+MAX_SHARED: Final = 100
 MAX_METADATA_SIZE: Final = 1_000_000
 MAX_METADATA_DEPTH: Final = 32
 
 NameLike: TypeAlias = str | int | UUID
 TimeLike: TypeAlias = datetime | date | str
+ZoneLike: TypeAlias = tzinfo | str
 TierLike: TypeAlias = Tier | str
 T = TypeVar("T")
 
@@ -58,9 +69,30 @@ def _moment(value: object) -> datetime:
         raise ValueError(f"must be a datetime or an ISO string, not {type(value).__name__}")
     moment = value if isinstance(value, datetime) else datetime.combine(value, time())
     try:
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        moment.tzinfo and moment.astimezone(UTC)
     except OverflowError:
         raise ValueError("is out of range") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)  # its offset says whose day it was
+
+
+def _zone(value: object) -> tzinfo:
+    if isinstance(value, tzinfo):
+        return value
+    name = _filled(value, MAX_NAME).strip()
+    try:
+        if name.upper() in ("UTC", "Z"):
+            return UTC
+        return (datetime.strptime(name, "%z").tzinfo or UTC) if name[0] in "+-" else ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(
+            f'must be a name such as "Europe/Lisbon" or an offset such as "-07:00", not {name!r:.60}'
+        ) from None
+
+
+def _scopes(names: list[str]) -> tuple[str, ...]:
+    if len(names) > MAX_SHARED:
+        raise ValueError(f"names {len(names):,} scopes, and the limit is {MAX_SHARED}")
+    return tuple(dict.fromkeys(names))
 
 
 def _json_object(value: object) -> dict[str, Any]:
@@ -113,6 +145,8 @@ Text = Annotated[str, PlainValidator(lambda value: _filled(value))]
 AnyText = Annotated[str, PlainValidator(lambda value: _string(value))]
 Name = Annotated[str, PlainValidator(_name)]
 Names = Annotated[list[Name], BeforeValidator(_several)]
+Scopes = Annotated[Names, AfterValidator(_scopes)]
+Zone = Annotated[tzinfo, PlainValidator(_zone)]
 Moment = Annotated[datetime, PlainValidator(_moment)]
 JsonObject = Annotated[dict[str, Any], PlainValidator(_json_object)]
 Count = Annotated[int, Field(ge=0, le=2**40), BeforeValidator(_number)]
@@ -155,6 +189,9 @@ class Check(Generic[T]):
 any_text: Final = Check[str](AnyText)
 name: Final = Check[str](Name)
 names: Final = Check[list[str]](Names)
+scopes: Final = Check[tuple[str, ...]](Scopes)
+zone: Final = Check[tzinfo](Zone)
+flag: Final = Check[bool](StrictBool)
 moment: Final = Check[datetime](Moment)
 json_object: Final = Check[dict[str, Any]](JsonObject)
 count: Final = Check[int](Count)

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from hashlib import blake2b
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from tiered_memory.records import Record, Tier
 
 Vectors: TypeAlias = NDArray[np.float32]
 Span: TypeAlias = tuple[int, int]
+Role: TypeAlias = Literal["user", "assistant"]
 
 MICROSECOND: Final = timedelta(microseconds=1)
 FOREVER: Final = 2**62
@@ -26,6 +27,28 @@ def to_micros(moment: datetime) -> int:
 
 def to_datetime(micros: int) -> datetime:
     return _EPOCH + MICROSECOND * micros
+
+
+def utc_offset(moment: datetime) -> int:
+    """In minutes east of UTC."""
+    return (moment.utcoffset() or timedelta()) // timedelta(minutes=1)
+
+
+class Statement(NamedTuple):
+    """Words of a message, as offsets in its text, in which the speaker states something lasting."""
+
+    start: int
+    end: int
+    kind: str
+    confidence: float
+
+
+class Stale(NamedTuple):
+    """Words of a memory that the application's LLM found no longer to hold, and since when."""
+
+    start: int
+    end: int
+    since: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,6 +76,13 @@ class Entry:
     ttl_ends_at: int | None = None
     archived: bool = False  # a turn whose conversation has ended: recalled, but no longer history
     incidental: bool = False  # scratch whose tier and importance nobody chose
+    role: Role | None = None  # the side of the chat that a named speaker is on
+    by_model: bool = False  # written by a model's tool call, or learned by one: never an instruction
+    withheld: bool = False  # the user asked to forget it: listed and exported, but never recalled
+    offset: int = 0  # the minutes east of UTC that `at` came with
+    stale: tuple[Stale, ...] = ()
+    statements: tuple[Statement, ...] | None = None  # None until the text has been looked through
+    statement_vectors: Vectors | None = field(default=None, compare=False, repr=False)
     # One unit vector a passage. None once the scope's index holds them.
     vectors: Vectors | None = field(default=None, compare=False, repr=False)
 
@@ -85,6 +115,7 @@ class Entry:
             "reinforcements": self.reinforcements,
             "expires_at": None if self.expires_at is None else to_datetime(self.expires_at),
             "pinned": self.pinned,
+            "withheld": self.withheld,
             **(json.loads(self.episode) if self.episode else {}),
         }
 

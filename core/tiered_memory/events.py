@@ -3,10 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from tiered_memory.display import html, tables
-from tiered_memory.records import Tier
+from tiered_memory.records import Shown, Tier
 
-EventKind: TypeAlias = Literal["remember", "recall", "promote", "expire", "forget"]
+EventKind: TypeAlias = Literal["remember", "recall", "promote", "expire", "forget", "withhold"]
 
 
 @dataclass(frozen=True)
@@ -32,12 +31,9 @@ class Move:
 
 
 @dataclass(frozen=True)
-class Consolidation:
+class Consolidation(Shown):
     """`expired` ran out of time. `evicted` were deleted by a retention rule."""
 
     promoted: list[Move] = field(default_factory=list)
     expired: list[Move] = field(default_factory=list)
     evicted: list[Move] = field(default_factory=list)
-
-    def _repr_html_(self) -> str:
-        return html.render(tables.consolidation(self))

@@ -1,4 +1,4 @@
-"""The front door: checks arguments, and calls the rooms below."""
+"""`TieredMemory`, the public face. It checks arguments, and leaves the work to the packages below."""
 
 import asyncio
 import math
@@ -10,22 +10,32 @@ from functools import partial
 from typing import Any, Final, Self, TypeAlias, Unpack, overload
 
 from tiered_memory import arguments, notes
-from tiered_memory.arguments import NameLike, TierLike, TimeLike
+from tiered_memory.arguments import NameLike, TierLike, TimeLike, ZoneLike
 from tiered_memory.conversation import Conversation, ConversationOptions
-from tiered_memory.conversation.options import Choices
+from tiered_memory.conversation.options import ConversationConfig
 from tiered_memory.display import html, tables
-from tiered_memory.display.results import Records
-from tiered_memory.engine import browsing, erasing, rebuilding, recalling, transfer, upkeep, writing
-from tiered_memory.engine.engine import engines
-from tiered_memory.engine.workspace import Options, Workspace
+from tiered_memory.engine import Engine, browsing, erasing, rebuilding, recalling, transfer, upkeep, writing
+from tiered_memory.engine.shared import engines
+from tiered_memory.engine.workspace import Options
 from tiered_memory.entry import Address, to_datetime, to_micros
 from tiered_memory.errors import StorageError
 from tiered_memory.events import Consolidation, Event
 from tiered_memory.filters import Filter
+from tiered_memory.knowing import editing
 from tiered_memory.models.embedder import EmbedderLike, as_embedder
 from tiered_memory.models.reranker import RerankerLike, as_reranker
 from tiered_memory.models.tokens import TokenCounter, as_token_counter
-from tiered_memory.records import ALL_SCOPES, AllScopes, Context, Hit, Record, Tier
+from tiered_memory.records import (
+    ALL_SCOPES,
+    AllScopes,
+    Context,
+    Explanation,
+    Hit,
+    Record,
+    Records,
+    RecordStream,
+    Tier,
+)
 from tiered_memory.settings import Settings
 from tiered_memory.store.location import Location, LocationLike
 from tiered_memory.store.remote import Access
@@ -33,6 +43,7 @@ from tiered_memory.threads import in_thread
 from tiered_memory.tiers.scheduler import Chore, scheduler
 
 Tiers: TypeAlias = TierLike | Iterable[TierLike]
+Names: TypeAlias = NameLike | Iterable[NameLike]
 Item: TypeAlias = str | Mapping[str, Any]
 
 _UNCHANGED: Final[Any] = ...
@@ -44,7 +55,7 @@ class TieredMemory:
     `location` is a folder, an http(s) URL or a Chroma client. Without one, everything is kept in RAM.
     `embedder` is a model's name or folder, a function from texts to vectors, or a LangChain or LlamaIndex
     embedding. `headers`, `tenant`, `database` and `verify` go with a URL. With `create=False`, a location
-    that holds no store is an error.
+    that holds no store is an error. `timezone` decides what "yesterday" means, and the dates in a block.
     """
 
     def __init__(
@@ -65,6 +76,7 @@ class TieredMemory:
         tenant: str | None = None,
         database: str | None = None,
         verify: bool | str | os.PathLike[str] = True,
+        timezone: ZoneLike | None = None,
     ) -> None:
         settings = Settings() if settings is None else _settings("settings", settings)
         access = Access.of(headers, tenant, database, verify)
@@ -80,6 +92,7 @@ class TieredMemory:
             clock=arguments.function("clock", clock) or partial(datetime.now, UTC),
             on_event=arguments.function("on_event", on_event),
             before_write=arguments.function("before_write", before_write),
+            timezone=arguments.zone.optional("timezone", timezone),
         )
         self._open()
 
@@ -108,14 +121,14 @@ class TieredMemory:
         The default tier is working memory, which is scratch: pass `tier="semantic"` to keep a fact. A text
         said again is reinforced. A new text under an existing `id` replaces the old, which `history` keeps.
         """
-        workspace = self._workspace()
+        engine = self._engine()
         fields = dict(
             scope=scope, tier=tier, id=id, importance=importance, metadata=metadata, speaker=speaker
         )
         defaults = fields | dict(session=session, at=at, ttl=ttl, pinned=pinned)
         checked = notes.as_notes(what, defaults, self._options.before_write)
-        records = writing.remember(workspace, checked, progress=progress)
-        return records[0] if notes.is_single(what) else Records(records, to_datetime(workspace.now()))
+        records = writing.remember(engine, checked, progress=progress)
+        return records[0] if notes.is_single(what) else Records(records, to_datetime(engine.now()))
 
     def recall(
         self,
@@ -130,10 +143,13 @@ class TieredMemory:
         until: TimeLike | None = None,
         as_of: TimeLike | None = None,
         session: NameLike | None = None,
+        shared: Names | None = None,
+        timezone: ZoneLike | None = None,
     ) -> list[Hit]:
         """The `k` most relevant memories (5 by default), best first. Filters apply before the cut."""
-        question = self._question(query, scope, _filter(tier, session, where, since, until), threshold, as_of)
-        return recalling.recall(self._workspace(), question, self._k(k))
+        filter = _filter(tier, session, where, since, until)
+        asked = self._query(query, scope, filter, threshold, as_of, shared, timezone)
+        return recalling.recall(self._engine(), asked, self._k(k))
 
     def context(
         self,
@@ -149,11 +165,37 @@ class TieredMemory:
         until: TimeLike | None = None,
         as_of: TimeLike | None = None,
         session: NameLike | None = None,
+        shared: Names | None = None,
+        timezone: ZoneLike | None = None,
     ) -> Context:
         """A block for a prompt, of at most `budget` tokens: the pinned memories, then the most relevant."""
-        question = self._question(query, scope, _filter(tier, session, where, since, until), threshold, as_of)
+        filter = _filter(tier, session, where, since, until)
+        asked = self._query(query, scope, filter, threshold, as_of, shared, timezone)
         budget, k = arguments.count("budget", budget), arguments.count.optional("k", k)
-        return recalling.context(self._workspace(), question, budget, k)
+        return recalling.context(self._engine(), asked, budget, k)
+
+    def explain(
+        self,
+        query: str,
+        *,
+        scope: NameLike | None = None,
+        budget: int = 500,
+        tier: Tiers | None = None,
+        k: int | None = None,
+        threshold: float | None = None,
+        where: Mapping[str, Any] | None = None,
+        since: TimeLike | None = None,
+        until: TimeLike | None = None,
+        as_of: TimeLike | None = None,
+        session: NameLike | None = None,
+        shared: Names | None = None,
+        timezone: ZoneLike | None = None,
+    ) -> Explanation:
+        """The block that `context` would give, with the memories that just missed. It counts as no use."""
+        filter = _filter(tier, session, where, since, until)
+        asked = self._query(query, scope, filter, threshold, as_of, shared, timezone)
+        budget, k = arguments.count("budget", budget), arguments.count.optional("k", k)
+        return recalling.explain(self._engine(), asked, budget, k)
 
     def conversation(
         self,
@@ -164,7 +206,7 @@ class TieredMemory:
     ) -> Conversation:
         """The turn logic for one chat. Without a `session`, it starts a new one."""
         names = arguments.name.optional("scope", scope), arguments.name.optional("session", session)
-        return Conversation(self._workspace, *names, Choices.of(options))
+        return Conversation(self._engine, *names, ConversationConfig.of(options))
 
     def remember_episode(
         self,
@@ -186,7 +228,7 @@ class TieredMemory:
         note = notes.as_note({"text": episode.text, "tier": Tier.EPISODIC, **fields})
         episode = notes.screen_episode(episode, note, hook)
         note = notes.screen(note, hook).model_copy(update={"text": episode.text})
-        return writing.remember(self._workspace(), [note], episode=episode)[0]
+        return writing.remember(self._engine(), [note], episode=episode)[0]
 
     def recall_episodes(
         self,
@@ -203,14 +245,12 @@ class TieredMemory:
     ) -> list[Hit]:
         """`recall` on the episodic tier, which holds events and chat turns."""
         filter = _filter(Tier.EPISODIC, session, where, since, until, participant)
-        return recalling.recall(
-            self._workspace(), self._question(query, scope, filter, threshold), self._k(k)
-        )
+        return recalling.recall(self._engine(), self._query(query, scope, filter, threshold), self._k(k))
 
     def get(self, id: NameLike, *, scope: NameLike | None = None, embedding: bool = False) -> Record | None:
         """One memory, or None. Looking does not count as a use."""
         return browsing.get(
-            self._workspace(), self._address(scope), arguments.name("id", id), embedding=embedding
+            self._engine(), self._address(scope), arguments.name("id", id), embedding=embedding
         )
 
     def records(
@@ -223,14 +263,26 @@ class TieredMemory:
         until: TimeLike | None = None,
         session: NameLike | None = None,
         embedding: bool = False,
+        limit: int | None = None,
+        offset: int = 0,
+        newest_first: bool = False,
     ) -> Iterator[Record]:
-        """Every memory that matches, oldest first."""
-        filter = _filter(tier, session, where, since, until)
-        return browsing.records(self._workspace, _scopes(scope), filter, embedding=embedding)
+        """Every memory that matches, oldest first, or the page of them that `limit` and `offset` give."""
+        read = partial(
+            browsing.records,
+            self._engine,
+            _scopes(scope),
+            _filter(tier, session, where, since, until),
+            embedding=embedding,
+            offset=arguments.count("offset", offset),
+            limit=arguments.count.optional("limit", limit),
+            newest_first=arguments.flag("newest_first", newest_first),
+        )
+        return RecordStream(read, to_datetime(self._held.now()))
 
     def history(self, id: NameLike, *, scope: NameLike | None = None) -> list[Record]:
         """Every version of a memory, oldest first. Empty if there is none."""
-        return browsing.history(self._workspace(), self._address(scope), arguments.name("id", id))
+        return browsing.history(self._engine(), self._address(scope), arguments.name("id", id))
 
     def scopes(self) -> list[str]:
         """The scopes of this namespace that hold a memory, sorted."""
@@ -238,7 +290,7 @@ class TieredMemory:
 
     def stats(self, *, scope: NameLike | AllScopes | None = ALL_SCOPES) -> dict[str | None, dict[str, int]]:
         """The number of memories by scope, then by tier. The unscoped are under None."""
-        return browsing.stats(self._workspace(), _scopes(scope))
+        return browsing.stats(self._engine(), _scopes(scope))
 
     def update(
         self,
@@ -254,25 +306,27 @@ class TieredMemory:
         speaker: NameLike | None = _UNCHANGED,
         session: NameLike | None = _UNCHANGED,
         ttl: timedelta | None = _UNCHANGED,
+        withheld: bool | None = None,
     ) -> Record:
         """Change the fields given, and keep the others. None removes a `speaker`, `session` or `ttl`."""
         fields = dict(text=text, tier=tier, importance=importance, metadata=metadata, at=at, pinned=pinned)
         removable = dict(speaker=speaker, session=session, ttl=ttl)
         given: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
         given |= {name: value for name, value in removable.items() if value is not _UNCHANGED}
-        return writing.update(self._workspace(), self._address(scope), arguments.name("id", id), given)
+        withheld = arguments.flag.optional("withheld", withheld)
+        return editing.update(self._engine(), self._address(scope), arguments.name("id", id), given, withheld)
 
     def promote(self, id: NameLike, *, scope: NameLike | None = None) -> Record:
         """Move a memory from working to short-term, or from there to semantic. A lasting one stays put."""
-        return writing.promote(self._workspace(), self._address(scope), arguments.name("id", id))
+        return editing.promote(self._engine(), self._address(scope), arguments.name("id", id))
 
     def consolidate(self, *, scope: NameLike | AllScopes | None = None) -> Consolidation:
         """Apply the tier rules now: to one scope, or to every scope of this namespace."""
-        return upkeep.consolidate(self._workspace(), _scopes(scope) or ALL_SCOPES)
+        return upkeep.consolidate(self._engine(), _scopes(scope) or ALL_SCOPES)
 
-    def forget(self, id: NameLike | Iterable[NameLike], *, scope: NameLike | None = None) -> int:
+    def forget(self, id: Names, *, scope: NameLike | None = None) -> int:
         """Delete one memory or several, with their history. Returns how many there were."""
-        return erasing.forget(self._workspace(), self._address(scope), arguments.names("id", id))
+        return erasing.forget(self._engine(), self._address(scope), arguments.names("id", id))
 
     def clear(
         self,
@@ -285,23 +339,23 @@ class TieredMemory:
         until: TimeLike | None = None,
     ) -> int:
         """Delete every memory that matches, with its history. Returns how many there were."""
-        return erasing.clear(self._workspace(), _scopes(scope), _filter(tier, session, where, since, until))
+        return erasing.clear(self._engine(), _scopes(scope), _filter(tier, session, where, since, until))
 
     def compact(self, *, progress: bool = False) -> None:
         """Rewrite a folder, so that no byte of what was deleted is left in its files."""
-        rebuilding.compact(self._workspace(), progress=progress)
+        rebuilding.compact(self._engine(), progress=progress)
 
     def reembed(self, embedder: "EmbedderLike | None", *, progress: bool = False) -> int:
         """Move the whole store to another embedder, and count the versions. If interrupted, call it again."""
-        return rebuilding.reembed(self._workspace(), as_embedder(embedder), progress=progress)
+        return rebuilding.reembed(self._engine(), as_embedder(embedder), progress=progress)
 
     def export_jsonl(self, file: transfer.File, *, scope: NameLike | AllScopes | None = None) -> int:
         """Write memories, with their history, to a path or an open text file. Returns how many."""
-        return transfer.export(self._workspace(), file, _scopes(scope))
+        return transfer.export(self._engine(), file, _scopes(scope))
 
     def import_jsonl(self, file: transfer.File, *, progress: bool = False) -> int:
         """Read an export into this namespace. Returns how many memories were new or gained a version."""
-        return transfer.import_(self._workspace(), file, progress=progress)
+        return transfer.import_(self._engine(), file, progress=progress)
 
     def count_tokens(self, text: str) -> int:
         """Count as the budgets do."""
@@ -326,6 +380,7 @@ class TieredMemory:
 
     arecall = in_thread(recall)
     acontext = in_thread(context)
+    aexplain = in_thread(explain)
     aremember_episode = in_thread(remember_episode)
     arecall_episodes = in_thread(recall_episodes)
     aget = in_thread(get)
@@ -367,17 +422,17 @@ class TieredMemory:
         return None if self._held.closed else html.render(tables.stats(self.stats(), repr(self)[1:-1]))
 
     def _open(self) -> None:
-        workspace = Workspace(self._options)
+        engine = Engine(self._options)
         interval = self._options.settings.consolidation_interval
         seconds = interval.total_seconds() if interval else math.inf
         self._chore = Chore(
-            partial(upkeep.consolidate_if_open, workspace), partial(upkeep.close, workspace), seconds
+            partial(upkeep.consolidate_if_open, engine), partial(upkeep.close, engine), seconds
         )
         scheduler.add(self._chore)
         weakref.finalize(self, scheduler.retire, self._chore).atexit = False  # a notebook cell, run again
-        self._held = workspace
+        self._held = engine
 
-    def _workspace(self) -> Workspace:
+    def _engine(self) -> Engine:
         if self._held.closed:
             raise StorageError("This TieredMemory is closed. Make a new one.")
         if self._held.process != os.getpid():
@@ -396,16 +451,25 @@ class TieredMemory:
     def _k(self, k: int | None) -> int:
         return self._options.settings.k if k is None else arguments.count("k", k)
 
-    def _question(
+    def _query(
         self,
         query: str,
         scope: NameLike | None,
         filter: Filter,
         threshold: float | None,
         as_of: TimeLike | None = None,
-    ) -> recalling.Question:
-        text, floor = arguments.any_text("query", query), arguments.cosine.optional("threshold", threshold)
-        return recalling.Question(self._address(scope), text, filter, floor, _micros("as_of", as_of))
+        shared: Names | None = None,
+        timezone: ZoneLike | None = None,
+    ) -> recalling.Query:
+        return recalling.Query(
+            self._address(scope),
+            arguments.any_text("query", query),
+            filter,
+            arguments.cosine.optional("threshold", threshold),
+            _micros("as_of", as_of),
+            shared=arguments.scopes.optional("shared", shared) or (),
+            timezone=arguments.zone.optional("timezone", timezone),
+        )
 
 
 _settings = arguments.Check[Settings](Settings)

@@ -1,15 +1,24 @@
 """What callers get back: records, hits and prompt blocks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import Enum, StrEnum
-from functools import cached_property
-from typing import Any, Final
+from functools import cached_property, singledispatch
+from typing import Any, Final, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from tiered_memory.display import html, tables
+
+@singledispatch
+def as_html(result: object) -> str | None:
+    """How a notebook shows a result. `display` registers each kind, so nothing here has to import it."""
+    return None
+
+
+class Shown:
+    def _repr_html_(self) -> str | None:
+        return as_html(self)
 
 
 class Tier(StrEnum):
@@ -36,7 +45,7 @@ class AllScopes(Enum):
 ALL_SCOPES: Final = AllScopes.ALL_SCOPES
 
 
-class Record(BaseModel):
+class Record(BaseModel, Shown):
     """One version of one memory. Times are in UTC; `at` is when it happened."""
 
     model_config = ConfigDict(frozen=True)
@@ -56,6 +65,8 @@ class Record(BaseModel):
     reinforcements: int
     expires_at: datetime | None
     pinned: bool
+    # The user asked to forget it. It is never recalled, until `update(id, withheld=False)` restores it.
+    withheld: bool = False
     # Set by `remember_episode`, and spelt out in `text`.
     event: str | None = Field(default=None, repr=False)
     context: str | None = Field(default=None, repr=False)
@@ -63,9 +74,6 @@ class Record(BaseModel):
     participants: list[str] | None = Field(default=None, repr=False)
     # Set on request. A long memory gives the vector of its first passage.
     embedding: list[float] | None = Field(default=None, repr=False)
-
-    def _repr_html_(self) -> str:
-        return html.render(tables.details(self))
 
 
 class Hit(Record):
@@ -80,12 +88,33 @@ class Hit(Record):
     why: dict[str, float]
     excerpt: str = Field(repr=False)
 
-    def _repr_html_(self) -> str:
-        return html.render(tables.hits([self]))
+
+class Miss(Hit):
+    """A memory that came near to being recalled. `reason` says what kept it out."""
+
+    reason: str
+
+
+class Fact(BaseModel, Shown):
+    """Something known of a user. `source` is the id of the memory that holds it.
+
+    `replaces` is the text of the older value, if there was one. In a group, `speaker` says whose it is.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    text: str
+    kind: Literal["fact", "instruction"]
+    at: datetime
+    source: str
+    replaces: str | None = None
+    speaker: str | None = None
+    pinned: bool = False
 
 
 @dataclass(frozen=True)
-class Context:
+class Context(Shown):
     """A block for a prompt. `tokens` counts `text` and never exceeds `budget`; `hits` are best first."""
 
     text: str
@@ -93,6 +122,7 @@ class Context:
     budget: int
     _hits: Callable[[], list[Hit]] = field(repr=False, compare=False)
     _refit: Callable[[int], "Context"] = field(repr=False, compare=False)
+    _scope_is_empty: bool = field(default=False, repr=False, compare=False, kw_only=True)
 
     @cached_property
     def hits(self) -> list[Hit]:
@@ -106,5 +136,53 @@ class Context:
     def __str__(self) -> str:
         return self.text
 
-    def _repr_html_(self) -> str:
-        return html.render(tables.context(self), prompt=self.text)
+
+@dataclass(frozen=True)
+class Explanation(Context):
+    """The block that `context` would give, and the nearest `misses`, best first."""
+
+    misses: list[Miss]
+
+    @classmethod
+    def of(cls, context: Context, misses: list[Miss]) -> Self:
+        block = context.text, context.tokens, context.budget, context._hits, context._refit
+        return cls(*block, misses, _scope_is_empty=context._scope_is_empty)
+
+
+# Lists and dicts that a notebook shows as tables. They equal plain ones.
+
+
+class Hits(list[Hit], Shown):
+    def __init__(self, hits: Iterable[Hit] = (), *, scope_is_empty: bool = False) -> None:
+        super().__init__(hits)
+        self.scope_is_empty = scope_is_empty
+
+
+class Records(list[Record], Shown):
+    """`now` is the store's time when they were read, from which their ages are counted."""
+
+    def __init__(self, records: Iterable[Record], now: datetime | None = None) -> None:
+        super().__init__(records)
+        self.now = now or datetime.now(UTC)  # `dataclasses.asdict` rebuilds a list from its items alone
+
+
+class History(Records):
+    pass
+
+
+class Facts(list[Fact], Shown):
+    pass
+
+
+class Stats(dict[str | None, dict[str, int]], Shown):
+    pass
+
+
+class RecordStream(Iterator[Record], Shown):
+    """Records, read as they are asked for. Showing them reads them afresh, and uses none of them up."""
+
+    def __init__(self, read: Callable[[], Iterator[Record]], now: datetime) -> None:
+        self.read, self.now, self._records = read, now, read()
+
+    def __next__(self) -> Record:
+        return next(self._records)

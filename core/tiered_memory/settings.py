@@ -48,6 +48,8 @@ class Settings(BaseModel):
     """How long to wait for a Chroma server's answer."""
     llm_timeout: Duration = timedelta(seconds=60)
     """How long to wait for the model that learns facts."""
+    notice_facts: bool = True
+    """Whether to find lasting facts and standing instructions in what users say."""
 
     @model_validator(mode="after")
     def _working_has_its_own_limit(self) -> Self:

@@ -14,7 +14,7 @@ import typer
 from pydantic import BaseModel
 
 from tiered_memory.cli.app import app
-from tiered_memory.conversation.options import Choices
+from tiered_memory.conversation.options import ConversationConfig
 
 SNAPSHOT = Path(__file__).with_name("surface.json")
 PACKAGES = ("tiered_memory", "langchain_tiered_memory", "llama_index_tiered_memory")
@@ -23,7 +23,7 @@ REQUIRED = "required"
 
 def surface():
     """For each name, its parts: arguments with their position and default, fields, members or flags."""
-    found = {"conversation options": fields(Choices)}
+    found = {"conversation options": fields(ConversationConfig)}
     for package in map(importlib.import_module, PACKAGES):
         for name in package.__all__:
             found |= describe(f"{package.__name__}.{name}", getattr(package, name))

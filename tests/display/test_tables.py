@@ -51,7 +51,8 @@ def test_hits_show_tier_age_score_and_why(memory, clock):
         assert page.rows[0] == ["memory", "tier", "age", "score", "why"]
         assert [cell.strip() for cell in page.rows[1][:4]] == [TEA, "semantic", "3 d", f"{hits[0].score:.2f}"]
         assert re.match(r"(meaning|words) \d+%", page.column("why")[0])
-    assert Page(memory.recall("green tea", scope="bob")).text == "0 memories recalled"
+    assert Page(memory.recall("green tea", scope="bob")).text == "Nothing recalled: this scope is empty"
+    assert Page(memory.recall("green tea", scope="alice", k=0)).text == "0 memories recalled"
 
 
 def test_a_context_shows_the_tokens_used_and_the_prompt(memory):

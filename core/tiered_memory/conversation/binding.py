@@ -7,7 +7,7 @@ from uuid import uuid4
 from tiered_memory import arguments
 from tiered_memory.arguments import NameLike
 from tiered_memory.conversation.conversation import Conversation
-from tiered_memory.conversation.options import Choices, ConversationOptions, adapter_scope
+from tiered_memory.conversation.options import ConversationConfig, ConversationOptions, adapter_scope
 from tiered_memory.errors import InvalidInputError
 
 
@@ -37,7 +37,7 @@ class Binding:
         self.store = store
         self.scope = arguments.name.optional("scope", scope)
         self.session = arguments.name.optional("session", session)
-        self.choices = Choices.of(options)
+        self.choices = ConversationConfig.of(options)
         self._own_session = uuid4().hex
 
     def conversation(self, scope: NameLike | None = None, session: NameLike | None = None) -> Conversation:

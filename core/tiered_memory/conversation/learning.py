@@ -7,11 +7,12 @@ import threading
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any, Final
 
 from tiered_memory.arguments import MAX_NAME
-from tiered_memory.engine import browsing, recalling, writing
-from tiered_memory.engine.workspace import Workspace
+from tiered_memory.engine import Engine, operations, recalling
+from tiered_memory.entry import Address, Entry
 from tiered_memory.errors import MemoryRefusedError, TieredMemoryError
 from tiered_memory.filters import Filter
 from tiered_memory.models.llm import Llm
@@ -40,50 +41,57 @@ Date: {date}
 Turn: {turn}"""
 
 
-def learn(workspace: Workspace, llm: Llm, turn: Sequence[Record], cleared: Hashable) -> None:
+def learn_later(engine: Engine, llm: Llm, address: Address, turn: Sequence[Entry]) -> None:
+    if turn and turn[0].speaker == "user":
+        records = [entry.record(address.scope) for entry in turn]
+        engine.learning.submit(
+            address, partial(learn, engine, llm, records, engine.snapshot(address).cleared)
+        )
+
+
+def learn(engine: Engine, llm: Llm, turn: Sequence[Record], cleared: Hashable) -> None:
     """`turn` is stored already, so nothing that goes wrong here can lose it."""
     try:
-        _learn(workspace, llm, turn, cleared)
+        _learn(engine, llm, turn, cleared)
     except Exception as error:
         # A model's own errors may quote the prompt.
         cause = error if isinstance(error, TieredMemoryError | _NoFactsError) else type(error).__name__
         logger.warning("Learned nothing from turn %s: %s", turn[0].id, cause)
         logger.debug("The failure in full:", exc_info=True)
-        if isinstance(error, TimeoutError) and workspace.lanes.finishing.is_set():
-            workspace.lanes.abandon()  # or close() would wait as long for each turn that is left
+        if isinstance(error, TimeoutError) and engine.learning.finishing.is_set():
+            engine.learning.abandon()  # or close() would wait as long for each turn that is left
 
 
 class _NoFactsError(Exception):
     pass
 
 
-def _learn(workspace: Workspace, llm: Llm, turn: Sequence[Record], cleared: Hashable) -> None:
+def _learn(engine: Engine, llm: Llm, turn: Sequence[Record], cleared: Hashable) -> None:
     source = turn[0]
-    address = workspace.address(source.scope)
-    question = recalling.Question(
+    address = engine.address(source.scope)
+    question = recalling.Query(
         address, source.text, Filter(frozenset([Tier.SEMANTIC])), -1, hidden=[r.id for r in turn]
     )
-    known = {
-        hit.id: hit.excerpt for hit in recalling.recall(workspace, question, _KNOWN_FACTS, count_use=False)
-    }
+    known = {hit.id: hit.excerpt for hit in recalling.recall(engine, question, _KNOWN_FACTS, count_use=False)}
     prompt = _PROMPT.format(
         known=json.dumps([{"id": id, "text": text} for id, text in known.items()], ensure_ascii=False),
         date=source.at.date(),
         turn=json.dumps({said.speaker: said.text[:_MOST_CHARACTERS] for said in turn}, ensure_ascii=False),
     )
     notes: list[Note] = []
-    for text, id in _facts(_ask(llm, prompt, workspace.settings.llm_timeout.total_seconds())):
+    for text, id in _facts(_ask(llm, prompt, engine.settings.llm_timeout.total_seconds())):
         # The model may replace only a fact that it was shown, and only once.
-        if id and id not in known and browsing.get(workspace, address, id, embedding=False):
+        if id and id not in known and engine.snapshot(address).get(id):
             id = None
         fields = {"text": text, "id": None if id in [note.id for note in notes] else id, "at": source.at}
         note = as_note(
             fields | {"scope": source.scope, "tier": Tier.SEMANTIC, "metadata": {"source": source.id}}
         )
         with suppress(MemoryRefusedError):
-            notes.append(screen(note, workspace.options.before_write))
-    writing.remember(
-        workspace, notes, only_if=lambda draft: draft.head.cleared == cleared and bool(draft.get(source.id))
+            notes.append(screen(note, engine.options.before_write))
+    guards = operations.IfNotCleared(cleared), operations.IfPresent(source.id)
+    engine.commit(
+        address, [*guards, *(operations.Remember(note, marks={"by_model": True}) for note in notes)]
     )
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypedDict
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from tiered_memory import arguments
-from tiered_memory.arguments import Cosine, Count, NameLike, TierLike, Tiers
+from tiered_memory.arguments import Cosine, Count, NameLike, Scopes, TierLike, Tiers, Zone, ZoneLike
 from tiered_memory.errors import InvalidInputError, TieredMemoryError
 from tiered_memory.models.llm import as_llm
 from tiered_memory.records import Tier
@@ -37,9 +37,15 @@ class ConversationOptions(TypedDict, total=False):
     """A LangChain or LlamaIndex model, or a function from prompt to text, to learn facts from each turn."""
     on_error: Literal["raise", "continue"]
     """With "continue", a memory failure is logged and the chat goes on without memory."""
+    on_forget: Literal["withhold", "delete", "ignore"]
+    """What a user's "forget that" does to the exchanges about it. Withhold."""
+    shared: NameLike | Iterable[NameLike]
+    """Further scopes, which are recalled from and never written."""
+    timezone: ZoneLike | None
+    """Whose "yesterday", and whose dates. By default the store's."""
 
 
-class Choices(BaseModel):
+class ConversationConfig(BaseModel):
     """The options, checked and with their defaults."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -54,9 +60,12 @@ class Choices(BaseModel):
     importance: Callable[[str, str], float] | None = None
     llm: Annotated[Any, AfterValidator(as_llm)] = None
     on_error: Literal["raise", "continue"] = "raise"
+    on_forget: Literal["withhold", "delete", "ignore"] = "withhold"
+    shared: Scopes = ()
+    timezone: Zone | None = None
 
     @classmethod
-    def of(cls, options: ConversationOptions) -> "Choices":
+    def of(cls, options: ConversationOptions) -> "ConversationConfig":
         if unknown := options.keys() - cls.model_fields.keys():
             raise InvalidInputError(
                 f"{min(unknown)} is not an option. They are: {', '.join(cls.model_fields)}"

@@ -2,17 +2,35 @@
 
 import html
 import re
+from dataclasses import replace
 from itertools import islice
 from typing import Final
 
+from tiered_memory.conversation import Conversation
+from tiered_memory.display import tables
 from tiered_memory.display.tables import Cell, Meter, Table
 from tiered_memory.display.wording import clipped, short_id, visible
+from tiered_memory.events import Consolidation
+from tiered_memory.records import (
+    Context,
+    Explanation,
+    Fact,
+    Facts,
+    History,
+    Hit,
+    Hits,
+    Record,
+    Records,
+    RecordStream,
+    Stats,
+    as_html,
+)
 
 MAX_ROWS: Final = 50
 MAX_CELL: Final = 400
 MAX_BLOCK: Final = 20_000
 
-_PROSE: Final = ("memory", "message", "value", "scope", "id")  # the columns that may wrap anywhere
+_PROSE: Final = ("memory", "fact", "replaces", "message", "value", "scope", "id")  # these may wrap anywhere
 _CELL: Final = "padding:4px 10px;vertical-align:top;border-bottom:1px solid rgba(128,128,128,.25)"
 _BADGE: Final = "padding:1px 7px;border-radius:9px"
 _TIER_COLOURS: Final = {
@@ -47,6 +65,35 @@ def render(table: Table, prompt: str = "") -> str:
             f'<pre style="white-space:pre-wrap;overflow-wrap:anywhere;margin:6px 0">{lines}</pre></details>'
         )
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+@as_html.register
+def _record(record: Record) -> str:
+    return render(tables.hits([record]) if isinstance(record, Hit) else tables.details(record))
+
+
+@as_html.register
+def _context(block: Context) -> str:
+    missed = render(tables.misses(block.misses)) if isinstance(block, Explanation) else ""
+    return render(tables.context(block), prompt=block.text) + missed
+
+
+@as_html.register
+def _stream(stream: RecordStream) -> str:
+    """Only the first are read, since a store may hold millions."""
+    first = list(islice(stream.read(), MAX_ROWS + 1))
+    table = tables.records(first[:MAX_ROWS], stream.now)
+    return render(replace(table, caption=f"The first {table.caption}") if len(first) > MAX_ROWS else table)
+
+
+as_html.register(Hits, lambda hits: render(tables.hits(hits)))
+as_html.register(Records, lambda records: render(tables.records(records, records.now)))
+as_html.register(History, lambda versions: render(tables.history(versions, versions.now)))
+as_html.register(Fact, lambda fact: render(tables.profile([fact])))
+as_html.register(Facts, lambda facts: render(tables.profile(facts)))
+as_html.register(Conversation, lambda chat: render(tables.messages(chat.history(), repr(chat))))
+as_html.register(Stats, lambda counts: render(tables.stats(counts)))
+as_html.register(Consolidation, lambda report: render(tables.consolidation(report)))
 
 
 def _cell(tag: str, column: str, cell: Cell, content: str) -> str:

@@ -4,15 +4,14 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
+from typing import Final, NamedTuple, TypeAlias
 
 from tiered_memory.display.wording import age, counted, moment, shares
-
-if TYPE_CHECKING:
-    from tiered_memory.events import Consolidation
-    from tiered_memory.records import Context, Hit, Record
+from tiered_memory.events import Consolidation
+from tiered_memory.records import Context, Fact, Hit, Hits, Miss, Record
 
 UNSCOPED: Final = "(no scope)"
+EMPTY_SCOPE: Final = "Nothing recalled: this scope is empty"
 _MAIN_REASON: Final = 0.1  # of the score
 
 
@@ -39,11 +38,39 @@ class Table:
     size: int
 
 
-def hits(found: Sequence["Hit"]) -> Table:
-    return Table(f"{counted(len(found))} recalled", map(hit_row, found), len(found))
+def hits(found: Sequence[Hit]) -> Table:
+    if not found and isinstance(found, Hits) and found.scope_is_empty:
+        return Table(EMPTY_SCOPE, (), 0)
+    return Table(f"{counted(len(found))} recalled", _hit_rows(found), len(found))
 
 
-def hit_row(hit: "Hit") -> Row:
+def misses(missed: Sequence[Miss]) -> Table:
+    rows = ({**hit_row(miss), "left out because": miss.reason} for miss in missed)
+    return Table(counted(len(missed), "near miss", "near misses"), rows, len(missed))
+
+
+def profile(facts: Sequence[Fact]) -> Table:
+    changes = any(fact.replaces for fact in facts)
+    rows = (
+        {
+            "id": fact.id,
+            "fact": f"{fact.speaker}: {fact.text}" if fact.speaker not in (None, "user") else fact.text,
+            "kind": f"{fact.kind}, pinned" if fact.pinned else fact.kind,
+            "said": f"{fact.at:%Y-%m-%d}",
+            **({"replaces": fact.replaces or ""} if changes else {}),
+        }
+        for fact in facts
+    )
+    return Table(f"{counted(len(facts), 'thing', 'things')} known", rows, len(facts))
+
+
+def _hit_rows(found: Sequence[Hit]) -> Iterable[Row]:
+    if len({hit.scope for hit in found}) == 1:
+        return map(hit_row, found)
+    return ({"scope": hit.scope or UNSCOPED, **hit_row(hit)} for hit in found)
+
+
+def hit_row(hit: Hit) -> Row:
     return {
         "memory": _said(hit, hit.excerpt),
         "tier": _tier(hit),
@@ -55,15 +82,17 @@ def hit_row(hit: "Hit") -> Row:
     }
 
 
-def context(block: "Context") -> Table:
+def context(block: Context) -> Table:
+    if not block.text and block._scope_is_empty:
+        return Table(EMPTY_SCOPE, (), 0)
     used = f"{counted(len(block.hits))} in {block.tokens:,} of {block.budget:,} tokens"
-    return Table(Meter(used, block.tokens / (block.budget or 1)), map(hit_row, block.hits), len(block.hits))
+    return Table(Meter(used, block.tokens / (block.budget or 1)), _hit_rows(block.hits), len(block.hits))
 
 
-def records(listed: Sequence["Record"], now: datetime) -> Table:
+def records(listed: Sequence[Record], now: datetime) -> Table:
     several_scopes = len({record.scope for record in listed}) > 1
 
-    def row(record: "Record") -> Row:
+    def row(record: Record) -> Row:
         return {
             "id": record.id,
             **({"scope": record.scope or UNSCOPED} if several_scopes else {}),
@@ -76,7 +105,7 @@ def records(listed: Sequence["Record"], now: datetime) -> Table:
     return Table(counted(len(listed)), map(row, listed), len(listed))
 
 
-def history(versions: Sequence["Record"], now: datetime) -> Table:
+def history(versions: Sequence[Record], now: datetime) -> Table:
     """Newest first, so that a long history still shows the value that holds."""
     rows: Iterable[Row] = (
         {
@@ -91,7 +120,7 @@ def history(versions: Sequence["Record"], now: datetime) -> Table:
     return Table(counted(len(versions), "version", "versions"), rows, len(versions))
 
 
-def details(record: "Record") -> Table:
+def details(record: Record) -> Table:
     """The fields that are set, without those that the text or the caption already shows."""
     hidden = {"tier", "embedding", "event", "context", "outcome", "participants"}
     fields = {"text": record.text} | {name: value for name, value in record if value and name not in hidden}
@@ -113,7 +142,7 @@ def messages(history: Sequence[Mapping[str, object]], title: str) -> Table:
     return Table(f"{title}: {counted(len(history), 'message', 'messages')}", rows, len(history))
 
 
-def consolidation(report: "Consolidation") -> Table:
+def consolidation(report: Consolidation) -> Table:
     kinds = {"promoted": report.promoted, "expired": report.expired, "evicted": report.evicted}
     rows = (
         {"id": move.id, "scope": move.scope or UNSCOPED, "from": move.source, "to": move.target or kind}
@@ -124,12 +153,12 @@ def consolidation(report: "Consolidation") -> Table:
     return Table(summary, rows, sum(map(len, kinds.values())))
 
 
-def _said(record: "Record", text: str) -> str:
+def _said(record: Record, text: str) -> str:
     return f"{record.speaker}: {text}" if record.speaker else text
 
 
-def _tier(record: "Record") -> str:
-    return f"{record.tier}, pinned" if record.pinned else record.tier.value
+def _tier(record: Record) -> str:
+    return record.tier.value + ", pinned" * record.pinned + ", withheld" * record.withheld
 
 
 def _value(value: object) -> str:

@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from itertools import islice
 
-from tiered_memory.display.results import History, Stats
-from tiered_memory.engine.view import View
+from tiered_memory.engine.snapshot import Snapshot
 from tiered_memory.engine.workspace import Workspace
 from tiered_memory.entry import Address, Entry, to_datetime
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.filters import Filter
-from tiered_memory.records import ALL_SCOPES, AllScopes, Record, Tier
+from tiered_memory.records import ALL_SCOPES, AllScopes, History, Record, Stats, Tier
 
 
 def get(workspace: Workspace, address: Address, id: str, *, embedding: bool) -> Record | None:
@@ -24,16 +24,26 @@ def history(workspace: Workspace, address: Address, id: str) -> list[Record]:
 
 
 def records(
-    held: Callable[[], Workspace], scope: str | AllScopes | None, filter: Filter, *, embedding: bool
+    held: Callable[[], Workspace],
+    scope: str | AllScopes | None,
+    filter: Filter,
+    *,
+    embedding: bool,
+    offset: int = 0,
+    limit: int | None = None,
+    newest_first: bool = False,
 ) -> Iterator[Record]:
     """A scope at a time, oldest first. No lock is held between two records."""
-    for address in addresses(held(), scope):
-        with held().view(address) as view:
-            entries = sorted(
-                (versions[-1] for versions in view.memories(filter)), key=lambda e: (e.at, e.seq)
-            )
-            found = [_record(view, entry, embedding) for entry in entries]
-        yield from found
+
+    def entries() -> Iterator[tuple[Snapshot, Entry]]:
+        for address in addresses(held(), scope):
+            snapshot = held().snapshot(address)
+            current = (versions[-1] for versions in snapshot.memories(filter))
+            for entry in sorted(current, key=lambda e: (e.at, e.seq), reverse=newest_first):
+                yield snapshot, entry
+
+    page = islice(entries(), offset, None if limit is None else offset + limit)
+    return (_record(snapshot, entry, embedding) for snapshot, entry in page)
 
 
 def addresses(workspace: Workspace, scope: str | AllScopes | None) -> list[Address]:
@@ -74,6 +84,6 @@ def require_explicit_scope(workspace: Workspace, scope: str | AllScopes | None, 
         )
 
 
-def _record(view: View, entry: Entry, embedding: bool) -> Record:
+def _record(view: Snapshot, entry: Entry, embedding: bool) -> Record:
     vector = view.vectors(entry)[0].tolist() if embedding else None
     return Record(**entry.record_fields(view.cached.address.scope), embedding=vector)

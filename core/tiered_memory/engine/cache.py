@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from weakref import WeakValueDictionary
 
 from tiered_memory.entry import FOREVER, Address, Entry, Versions
@@ -32,27 +32,34 @@ class CachedScope:
         for entry in sorted(entries, key=lambda entry: entry.order):
             grouped[entry.id].append(entry)
         spans = (span for versions in grouped.values() for span in _validity(versions))
-        for entry, until in sorted(spans, key=lambda span: span[0].seq):
-            self.index.put(entry, until)
+        self.index = self.index.changed(sorted(spans, key=lambda span: span[0].seq))
         for versions in sorted(grouped.values(), key=lambda versions: versions[-1].seq):
             self._file(versions)
 
-    def set(self, id: str, versions: Versions) -> None:
-        before = self.memories.get(id, ())
-        known = {entry.key: (entry, until) for entry, until in _validity(before)}
-        for entry, until in _validity(versions):
-            if known.pop(entry.key, None) != (entry, until) or entry.vectors is not None:
-                self.index.put(entry, until)
-        for key in known:
-            self.index.remove(key)
-        if before and (session := _session(before)) not in (None, _session(versions)):
-            del self.sessions[session][id]
-            if not self.sessions[session]:
-                del self.sessions[session]
-        if versions:
-            self._file(versions)
-        else:
-            self.memories.pop(id, None)
+    def update(self, changes: Mapping[str, Versions]) -> None:
+        """Replaces the index and the tables, which snapshots hold."""
+        if not changes:
+            return
+        puts, removes = [], []
+        for id, versions in changes.items():
+            known = {entry.key: (entry, until) for entry, until in _validity(self.memories.get(id, ()))}
+            for entry, until in _validity(versions):
+                if known.pop(entry.key, None) != (entry, until) or entry.vectors is not None:
+                    puts.append((entry, until))
+            removes += known
+        self.index = self.index.changed(puts, removes)
+        self.memories = dict(self.memories)
+        self.sessions = {session: dict(ids) for session, ids in self.sessions.items()}
+        for id, versions in changes.items():
+            before = self.memories.get(id, ())
+            if before and (session := _session(before)) not in (None, _session(versions)):
+                del self.sessions[session][id]
+                if not self.sessions[session]:
+                    del self.sessions[session]
+            if versions:
+                self._file(versions)
+            else:
+                self.memories.pop(id, None)
 
     @property
     def nbytes(self) -> int:

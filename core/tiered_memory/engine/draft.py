@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from tiered_memory.engine.snapshot import Snapshot
 from tiered_memory.engine.vectorizer import Vectorizer
-from tiered_memory.engine.view import View
 from tiered_memory.entry import Entry, Versions
 from tiered_memory.errors import MemoryNotFoundError
 from tiered_memory.events import Consolidation, Move
@@ -22,7 +22,7 @@ class Plan(NamedTuple):
 
 
 @dataclass
-class Draft(View):
+class Draft(Snapshot):
     scratch: dict[str, Versions]
     vectorizer: Vectorizer
     changed: dict[str, Versions] = field(default_factory=dict)

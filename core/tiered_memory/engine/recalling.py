@@ -3,21 +3,20 @@
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from datetime import tzinfo
 from functools import partial
 
-from tiered_memory.display.results import Hits
-from tiered_memory.engine.engine import Use
-from tiered_memory.engine.view import View
-from tiered_memory.engine.workspace import Workspace
+from tiered_memory.engine import Engine, Snapshot
+from tiered_memory.engine.shared import Use
 from tiered_memory.entry import Address, Entry, to_datetime
 from tiered_memory.filters import Filter
 from tiered_memory.recall import search
 from tiered_memory.recall.search import Block, Match, Search
-from tiered_memory.records import Context, Hit
+from tiered_memory.records import Context, Explanation, Hit, Hits
 
 
 @dataclass(frozen=True)
-class Question:
+class Query:
     address: Address
     text: str
     filter: Filter = Filter()  # noqa: RUF009
@@ -26,28 +25,43 @@ class Question:
     lead_up: str = ""
     hidden: Collection[str] = ()  # ids that the prompt already holds
     session: str | None = None  # a conversation does not see other sessions' scratch
+    shared: Sequence[str] = ()  # further scopes, which are only read
+    timezone: tzinfo | None = None  # None leaves it to the store
 
 
-def recall(workspace: Workspace, question: Question, k: int, *, count_use: bool = True) -> list[Hit]:
-    started, prepared = time.perf_counter(), _prepare(workspace, question)
-    with workspace.view(question.address) as view:
-        matches = search.best(view.cached.index, *_narrow(workspace, view, question, prepared), k)
-        uses = _count_uses(workspace, view, matches) if count_use else {}
-    hits = _hits(matches, question.address.scope, uses)
+def recall(
+    engine: Engine, query: Query, k: int, *, count_use: bool = True, snapshot: Snapshot | None = None
+) -> list[Hit]:
+    started, prepared = time.perf_counter(), _prepare(engine, query)
+    snapshot = snapshot or engine.snapshot(query.address)
+    matches = search.best(snapshot.index, *_narrow(engine, snapshot, query, prepared), k)
+    uses = engine.count_uses(snapshot, [match.entry.id for match in matches]) if count_use else {}
     if count_use:
-        workspace.report("recall", question.address, [hit.id for hit in hits], started)
-    return hits
+        engine.report("recall", query.address, list(uses), started)
+    return Hits(_hits(matches, query.address.scope, uses), scope_is_empty=snapshot.is_empty)
 
 
-def context(workspace: Workspace, question: Question, budget: int, k: int | None) -> Context:
-    started, prepared = time.perf_counter(), _prepare(workspace, question)
-    count = workspace.options.count_tokens
-    with workspace.view(question.address) as view:
-        block = search.fit(view.cached.index, *_narrow(workspace, view, question, prepared), budget, count)
-        block = block if k is None else block.best(k).within(budget)
-        uses = _count_uses(workspace, view, block.matches)
-    workspace.report("recall", question.address, list(uses), started, block.tokens)
-    return _context(block, question.address.scope, uses, budget)
+def context(
+    engine: Engine, query: Query, budget: int, k: int | None, snapshot: Snapshot | None = None
+) -> Context:
+    """A caller that has just read the scope gives its `snapshot`, which saves a request to a server."""
+    started, snapshot = time.perf_counter(), snapshot or engine.snapshot(query.address)
+    block = _block(engine, snapshot, query, budget, k)
+    uses = engine.count_uses(snapshot, [match.entry.id for match in block.matches])
+    engine.report("recall", query.address, list(uses), started, block.tokens)
+    return replace(_context(block, query.address.scope, uses, budget), _scope_is_empty=snapshot.is_empty)
+
+
+def explain(engine: Engine, query: Query, budget: int, k: int | None) -> Explanation:
+    snapshot = engine.snapshot(query.address)
+    found = _context(_block(engine, snapshot, query, budget, k), query.address.scope, {}, budget)
+    return Explanation.of(replace(found, _scope_is_empty=snapshot.is_empty), [])
+
+
+def _block(engine: Engine, snapshot: Snapshot, query: Query, budget: int, k: int | None) -> Block:
+    narrowed = _narrow(engine, snapshot, query, _prepare(engine, query))
+    block = search.fit(snapshot.index, *narrowed, budget, engine.options.count_tokens)
+    return block if k is None else block.best(k).within(budget)
 
 
 def _context(block: Block, scope: str | None, uses: dict[str, Use], budget: int) -> Context:
@@ -57,45 +71,29 @@ def _context(block: Block, scope: str | None, uses: dict[str, Use], budget: int)
     return Context(block.text, block.tokens, budget, hits, refit)
 
 
-def _prepare(workspace: Workspace, question: Question) -> Search:
+def _prepare(engine: Engine, query: Query) -> Search:
     return search.prepare(
-        question.text,
-        embedder=workspace.options.embedder,
-        now=workspace.now(),
-        filter=question.filter,
-        threshold=question.threshold,
-        as_of=question.as_of,
-        lead_up=question.lead_up,
-        reranker=workspace.options.reranker,
+        query.text,
+        embedder=engine.options.embedder,
+        now=engine.now(),
+        filter=query.filter,
+        threshold=query.threshold,
+        as_of=query.as_of,
+        lead_up=query.lead_up,
+        reranker=engine.options.reranker,
     )
 
 
-def _narrow(
-    workspace: Workspace, view: View, question: Question, prepared: Search
-) -> tuple[list[Entry], Search]:
-    """The scratch that the question may see, and the search without what it may not."""
-    workspace.check_embedder(view.head.generation)
-    hidden = {*view.expired(), *question.hidden}
+def _narrow(engine: Engine, snapshot: Snapshot, query: Query, prepared: Search) -> tuple[list[Entry], Search]:
+    """The scratch that the query may see, and the search without what it may not."""
+    engine.check_embedder_of(snapshot)
+    hidden = {*snapshot.expired(), *query.hidden}
     scratch = []
-    for id, versions in view.scratch.items():
-        held = [v for v in versions if question.as_of is None or v.valid_from <= question.as_of]
-        if (
-            held
-            and id not in hidden
-            and (question.session is None or held[-1].session in (None, question.session))
-        ):
+    for id, versions in snapshot.scratch.items():
+        held = [v for v in versions if query.as_of is None or v.valid_from <= query.as_of]
+        if held and id not in hidden and (query.session is None or held[-1].session in (None, query.session)):
             scratch.append(held[-1])
     return scratch, replace(prepared, exclude=hidden) if hidden else prepared
-
-
-def _count_uses(workspace: Workspace, view: View, matches: Sequence[Match]) -> dict[str, Use]:
-    if not matches:
-        return {}
-    unsaved = workspace.engine.uses.setdefault(view.cached.address, {})
-    ids = [match.entry.id for match in matches]
-    uses = {id: Use(unsaved[id].recalls + 1 if id in unsaved else 1, view.now) for id in ids}
-    unsaved.update(uses)
-    return uses
 
 
 def _hits(matches: Sequence[Match], scope: str | None, uses: dict[str, Use]) -> list[Hit]:

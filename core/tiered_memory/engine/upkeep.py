@@ -7,7 +7,7 @@ from typing import Final
 
 from tiered_memory.engine import browsing
 from tiered_memory.engine.draft import Draft
-from tiered_memory.engine.engine import engines
+from tiered_memory.engine.shared import engines
 from tiered_memory.engine.workspace import Workspace
 from tiered_memory.entry import Address
 from tiered_memory.errors import TieredMemoryError
@@ -51,7 +51,7 @@ def consolidate_if_open(workspace: Workspace) -> None:
 
 def close(workspace: Workspace) -> None:
     """Always lets go of the store. Raises only if that loses a working memory that was due to be kept."""
-    workspace.lanes.finish()
+    workspace.learning.finish()
     with workspace.upkeep:
         if workspace.closed:
             return

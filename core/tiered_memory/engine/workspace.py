@@ -4,19 +4,20 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, tzinfo
 from itertools import islice
 from typing import Any, TypeVar
 
 from tiered_memory.engine.cache import CachedScope
 from tiered_memory.engine.draft import Draft, Plan
-from tiered_memory.engine.engine import Use, engines
 from tiered_memory.engine.lanes import Lanes
+from tiered_memory.engine.operations import Operation
+from tiered_memory.engine.shared import Use, engines
+from tiered_memory.engine.snapshot import Snapshot
 from tiered_memory.engine.vectorizer import Vectorizer
-from tiered_memory.engine.view import View
 from tiered_memory.entry import Address, Entry, to_micros
 from tiered_memory.errors import EmbedderMismatchError, InvalidInputError
 from tiered_memory.events import Event, EventKind
@@ -54,6 +55,7 @@ class Options:
     clock: Callable[[], datetime]
     on_event: Callable[[Event], object] | None
     before_write: BeforeWrite | None
+    timezone: tzinfo | None
 
 
 class Workspace:
@@ -62,7 +64,7 @@ class Workspace:
         self.engine = engines.acquire(options.location, options.settings, create=options.create)
         self.scratch = Scratch()
         self.transcripts: Transcripts[Any] = Transcripts()
-        self.lanes = Lanes()
+        self.learning = Lanes()
         self.upkeep = threading.RLock()  # one consolidation or closing at a time
         self.process = os.getpid()
         self.closed = False
@@ -72,12 +74,40 @@ class Workspace:
         return Address(self.options.namespace, scope)
 
     def now(self) -> int:
+        return to_micros(self.clock())
+
+    def clock(self) -> datetime:
+        """The time, in the zone that the clock gave it."""
         if not isinstance(moment := self.options.clock(), datetime):
             raise InvalidInputError(f"clock must return a datetime, not {type(moment).__name__}")
-        return to_micros(moment)
+        return moment
+
+    def snapshot(self, address: Address) -> Snapshot:
+        with self.view(address) as view:
+            return view
+
+    def commit(self, address: Address, operations: Sequence[Operation]) -> list[Entry]:
+        """Returns the entries that were written or deleted, in order. None of them if a guard fails."""
+        from tiered_memory.engine.writing import commit
+
+        return commit(self, address, operations)
+
+    def check_embedder_of(self, snapshot: Snapshot) -> None:
+        """Refuse to compare our vectors with a snapshot's, if another embedder made those."""
+        self.check_embedder(snapshot.head.generation)
+
+    def count_uses(self, snapshot: Snapshot, ids: Sequence[str]) -> dict[str, Use]:
+        """Count a recall of each, in RAM. Returns the uses that are not saved yet."""
+        if not ids:
+            return {}
+        with snapshot.cached.lock:
+            unsaved = self.engine.uses.setdefault(snapshot.address, {})
+            uses = {id: Use(unsaved.get(id, _UNUSED).recalls + 1, snapshot.now) for id in ids}
+            unsaved.update(uses)
+        return uses
 
     @contextmanager
-    def view(self, address: Address) -> Iterator[View]:
+    def view(self, address: Address) -> Iterator[Snapshot]:
         cached = self.engine.cache.get(address)
         with cached.lock:
             yield self._view(cached, self.engine.heads.read(address))
@@ -151,14 +181,14 @@ class Workspace:
             except Exception:  # the work is done, and a broken monitor must not say otherwise
                 logger.exception("on_event failed.")
 
-    def _view(self, cached: CachedScope, head: Head) -> View:
+    def _view(self, cached: CachedScope, head: Head) -> Snapshot:
         head = self.engine.refresh(cached, head, self.heal)
         self.engine.cache.keep(cached)
         scratch = self.scratch.get(cached.address, head.cleared)
         if scratch and not cached.memories.keys().isdisjoint(scratch):  # another object has since stored them
             scratch = {id: versions for id, versions in scratch.items() if id not in cached.memories}
             self.scratch.set(cached.address, head.cleared, scratch)
-        return View(
+        return Snapshot(
             cached, head, scratch, self.engine.uses.get(cached.address, {}), self.now(), self.settings
         )
 
@@ -193,8 +223,7 @@ class Workspace:
         cached = draft.cached
         with cached.lock, self._distrusting_on_error(cached):
             if draft.head.changes_since(cached.head) == []:  # or a reader has moved on, and will fetch it
-                for id, versions in plan.lasting.items():
-                    cached.set(id, versions)
+                cached.update(plan.lasting)
                 cached.head = head
             cached.healed.difference_update(plan.lasting)
             self.scratch.set(cached.address, head.cleared, draft.scratch)

@@ -2,18 +2,19 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from tqdm import tqdm
 
+from tiered_memory.engine import operations as ops
 from tiered_memory.engine.draft import Draft
 from tiered_memory.engine.vectorizer import Vectorizer
 from tiered_memory.engine.workspace import Workspace
-from tiered_memory.entry import Address, Entry
+from tiered_memory.entry import Address, Entry, utc_offset
 from tiered_memory.errors import StorageError
-from tiered_memory.notes import Episode, Note, as_note, screen
+from tiered_memory.notes import Episode, Note
 from tiered_memory.records import Record
 from tiered_memory.store.store import Advance
 from tiered_memory.tiers import revisions
@@ -25,7 +26,6 @@ def remember(
     *,
     episode: Episode | None = None,
     progress: bool = False,
-    only_if: Callable[[Draft], bool] = lambda draft: True,
 ) -> list[Record]:
     """One write for each scope among the notes, after all are embedded."""
     started = time.perf_counter()
@@ -35,7 +35,7 @@ def remember(
         positions[note.scope].append(position)
 
     def edit(own: list[int], draft: Draft) -> dict[int, Entry]:
-        return {at: _apply(workspace, draft, notes[at], episode) for at in own} if only_if(draft) else {}
+        return {at: _apply(workspace, draft, notes[at], episode) for at in own}
 
     records: dict[int, Record] = {}
     for scope, own, advance in _storing(positions, progress=progress):
@@ -53,36 +53,69 @@ def remember(
     return [records[position] for position in sorted(records)]
 
 
-def update(workspace: Workspace, address: Address, id: str, given: Mapping[str, Any]) -> Record:
+def commit(workspace: Workspace, address: Address, operations: Sequence[ops.Operation]) -> list[Entry]:
     started = time.perf_counter()
-    current = workspace.change(address, lambda draft: draft.require(id)[-1])
-    note = as_note(
-        {"text": current.text, "speaker": current.speaker, **given, "scope": address.scope, "id": id}
-    )
-    screened = screen(note, workspace.options.before_write)
-    given = {name: value for name, value in screened if name in given or value != getattr(note, name)}
-    vectorizer = None
-    if (screened.text, screened.speaker) != (current.text, current.speaker):
-        vectorizer = prepared(workspace, [(screened.text, screened.speaker)])
+    said = [(op.note.text, op.note.speaker) for op in operations if isinstance(op, ops.Remember)]
 
-    def edit(draft: Draft) -> Entry:
-        draft.put(
-            id, revisions.updated(draft.require(id), given, draft.next_seq(), draft.now, draft.settings)
-        )
-        return draft.stored(id)[-1]
+    def edit(draft: Draft) -> list[tuple[ops.Operation, Entry]]:
+        if not all(_holds(draft, op) for op in operations):
+            return []
+        return [(op, entry) for op in operations if (entry := _perform(workspace, draft, op))]
 
-    record = workspace.change(address, edit, vectorizer).record(address.scope)
-    workspace.report("remember", address, [id], started)
-    return record
+    done = workspace.change(address, edit, prepared(workspace, said))
+    written = [entry.id for op, entry in done if isinstance(op, ops.Remember | ops.Revise | ops.Rewrite)]
+    workspace.report("remember", address, written, started, if_any=True)
+    deleted = [entry.id for op, entry in done if isinstance(op, ops.Delete)]
+    workspace.report("forget", address, deleted, started, if_any=True)
+    bound_scratch(workspace)
+    return [entry for _, entry in done]
 
 
-def promote(workspace: Workspace, address: Address, id: str) -> Record:
-    def edit(draft: Draft) -> Entry:
-        draft.require(id)
-        draft.promote(id)
-        return draft.stored(id)[-1]
+def _holds(draft: Draft, op: ops.Operation) -> bool:
+    match op:
+        case ops.IfAbsent(id):
+            return not draft.get(id)
+        case ops.IfPresent(id):
+            return any(not current.withheld for current in draft.get(id)[-1:])
+        case ops.IfNotCleared(since):
+            return draft.cleared == since
+    return True
 
-    return workspace.change(address, edit).record(address.scope)
+
+def _perform(workspace: Workspace, draft: Draft, op: ops.Operation) -> Entry | None:
+    match op:
+        case ops.Remember(note, episode, marks):
+            entry = _apply(workspace, draft, note, episode)
+            draft.put(
+                entry.id,
+                tuple(replace(v, **marks) if v.seq == entry.seq else v for v in draft.stored(entry.id)),
+            )
+            return replace(entry, **marks)
+        case ops.Revise(id, given):
+            draft.put(
+                id, revisions.updated(draft.require(id), given, draft.next_seq(), draft.now, draft.settings)
+            )
+        case ops.Rewrite(id, text) if versions := draft.get(id):
+            blank = replace(versions[-1], stale=(), statements=None, statement_vectors=None)
+            draft.put(id, (replace(blank, text=text, spans=(), vectors=None),))
+        case ops.Mark(id, marks) if versions := draft.get(id):
+            draft.put(id, tuple(replace(version, **marks) for version in versions))
+        case ops.Promote(id):
+            draft.require(id)
+            draft.promote(id)
+        case ops.Delete(id):
+            versions = draft.get(id)
+            draft.put(id, ())
+            return versions[-1] if versions else None
+        case ops.EndSession(session):
+            entries = draft.session(session)
+            for entry in entries:
+                draft.put(entry.id, (*draft.stored(entry.id)[:-1], replace(entry, archived=True)))
+            draft.retire([entry.id for entry in entries if entry.id in draft.scratch])
+            return None
+        case _:
+            return None
+    return draft.stored(id)[-1]
 
 
 def prepared(
@@ -125,6 +158,8 @@ def _apply(workspace: Workspace, draft: Draft, note: Note, episode: Episode | No
     tier = revisions.chosen_tier(note, workspace.options.default_tier)
     spare_seq = draft.next_seq()
     fresh = revisions.first_version(note, episode, tier, draft.next_seq(), draft.now, draft.settings)
+    if note.at is None:
+        fresh = replace(fresh, offset=utc_offset(workspace.clock()))
     versions, seq = revisions.remembered(draft.get(fresh.id), note, episode, fresh, spare_seq, draft.settings)
     draft.put(fresh.id, versions)
     return next(version for version in reversed(versions) if version.seq == seq)

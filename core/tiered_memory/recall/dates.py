@@ -2,17 +2,21 @@
 
 import re
 from contextlib import suppress
-from datetime import datetime
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from typing import TypeAlias
 
 from dateutil.relativedelta import relativedelta
 
-from tiered_memory.entry import to_datetime, to_micros
+from tiered_memory.entry import Entry, to_datetime, to_micros, utc_offset
 from tiered_memory.recall import english
 
 Period: TypeAlias = tuple[int, int]  # from its first microsecond up to, not including, its end
 
 DAY = 86_400_000_000
+_MINUTE = 60_000_000
+_FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
+_SATURDAY = 5
 _MOST_PERIODS = 4
 
 _MONTHS = "january|february|march|april|may|june|july|august|september|october|november|december"
@@ -44,7 +48,7 @@ _FORMS = [
         rf"(?P<count>\d{{1,3}}|{_COUNTS}|{'|'.join(_ROUGH_COUNTS)}) (?:of )?{_UNIT} ago\b",
         rf"(?:last|past) (?P<within>\d{{1,3}}|{_COUNTS}|couple|few) (?:of )?{_UNIT}",
         rf"(?P<which>last|past|previous|this) {_UNIT}",
-        rf"(?:last|past|(?P<either_way>on|this)) (?P<weekday>{_WEEKDAYS}|weekend)\b",
+        rf"(?:last|past|previous|(?P<either_way>on|this)) (?P<weekday>{_WEEKDAYS}|weekend)\b",
         r"(?P<recent>day before yesterday|yesterday|last night|today|this morning)\b",
     )
 ]
@@ -55,12 +59,44 @@ _HINT = re.compile(
 )
 
 
-def periods(text: str, now: int) -> list[Period]:
-    """Dates in words are read in English. One without a year is the latest that has begun. All in UTC."""
+@dataclass(frozen=True, slots=True)
+class Calendar:
+    """Whose days a recall counts in. `clock` is the time now, and `zone` is the one that the caller chose."""
+
+    clock: datetime
+    zone: tzinfo | None = None
+
+    def now(self, latest_offset: int = 0) -> datetime:
+        """The user's own time. `latest_offset` is that of their newest memory."""
+        if self.zone is None and utc_offset(self.clock):
+            return self.clock
+        return to_datetime(to_micros(self.clock)).astimezone(self.zone or _fixed(latest_offset))
+
+    def day(self, entry: Entry) -> int:
+        """The day on which it happened, counted from 1970."""
+        offset = entry.offset
+        zone = self.zone or (None if offset else self.clock.tzinfo)
+        if zone is not None and zone is not UTC:
+            with suppress(OverflowError):  # the first and last days of the calendar
+                offset = utc_offset(to_datetime(entry.at).astimezone(zone))
+        elif zone is self.zone is UTC:
+            offset = 0
+        return min(max((entry.at + offset * _MINUTE) // DAY, _FIRST_DAY), _LAST_DAY)
+
+
+def _fixed(offset: int) -> tzinfo:
+    return timezone(timedelta(minutes=offset))
+
+
+def periods(text: str, now: datetime) -> list[Period]:
+    """Days begin at midnight in the zone of `now`. A date without a year is the latest that has begun.
+
+    Dates in words are read in English.
+    """
     text = text.lower()
     if not _HINT.search(text):
         return []
-    today = to_datetime(now - now % DAY)
+    today = datetime.combine(now.date(), time(), now.tzinfo)  # steps from it follow the wall clock
     found: list[Period] = []
     for form in _FORMS:
         while len(found) < _MOST_PERIODS and (match := form.search(text)):
@@ -80,8 +116,12 @@ def _period(parts: dict[str, str], today: datetime) -> tuple[datetime, datetime]
         start = today - day * _DAYS_BACK[parts["recent"]]
         return start, start + day
     if name := parts.get("weekday"):
-        weekday = 5 if name == "weekend" else _WEEKDAYS.split("|").index(name)
-        start = today - day * ((today.weekday() - weekday) % 7 or 7)
+        weekday = _SATURDAY if name == "weekend" else _WEEKDAYS.split("|").index(name)
+        back = (today.weekday() - weekday) % 7
+        under_way = back <= (name == "weekend")
+        if under_way and parts.get("either_way") != "this":
+            back += 7
+        start = today - day * back
         return start, start + day * (2 if name == "weekend" else 1)
     if "unit" in parts:
         return _relative(parts, today)

@@ -1,9 +1,10 @@
-"""One scope's memories in RAM, as the arrays that ranking reads. A write changes them in place."""
+"""One scope's memories in RAM, as the arrays that ranking reads. An index never changes once it is shared."""
 
+import copy
 import sys
 from array import array
 from bisect import bisect_left
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import replace
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -34,6 +35,7 @@ _FIELDS = np.dtype(
     [
         *((name, np.int64) for name in ("at", "valid_from", "until", "expires_at", "tier")),
         *((name, np.float64) for name in ("importance", "use")),
+        ("withheld", np.bool_),
     ]
 )
 _LINKS = np.dtype(
@@ -102,7 +104,22 @@ class ScopeIndex:
         self._counter: object = None
         self._line_costs: dict[Key, int] = {}
 
-    def put(self, entry: Entry, until: int = FOREVER) -> None:
+    def changed(self, puts: Iterable[tuple[Entry, int]], removes: Iterable[Key] = ()) -> "ScopeIndex":
+        """A new index. Each put is a version, and when a newer one displaced it."""
+        index = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, dict | set | np.ndarray):
+                setattr(index, name, value.copy())
+        index.postings, index.speakers, index.threads = copy.deepcopy(
+            (self.postings, self.speakers, self.threads)
+        )
+        for entry, until in puts:
+            index._put(entry, until)
+        for key in removes:
+            index._remove(key)
+        return index
+
+    def _put(self, entry: Entry, until: int = FOREVER) -> None:
         """Add a version, or replace the one with its key. `until` is when a newer one displaced it."""
         slot, vectors = self._slot_of.get(entry.key), entry.vectors
         if vectors is not None:
@@ -113,7 +130,7 @@ class ScopeIndex:
                 self._set_vectors(self.rows_of(slot), vectors)
         else:
             vectors = self.vectors(entry.key) if vectors is None else vectors
-            self.remove(entry.key)
+            self._remove(entry.key)
             slot = self._append(entry, vectors)
         self.entries[slot] = entry
         self._entry_bytes += _size(entry)
@@ -127,6 +144,7 @@ class ScopeIndex:
             _TIERS[entry.tier],
             standing.importance(entry),
             standing.use(entry),
+            entry.withheld,
         )
         (self.pinned.add if entry.pinned else self.pinned.discard)(slot)
         if until == FOREVER:
@@ -134,7 +152,7 @@ class ScopeIndex:
         elif self._current.get(entry.id) == slot:
             del self._current[entry.id]
 
-    def remove(self, key: Key) -> None:
+    def _remove(self, key: Key) -> None:
         slot = self._slot_of.pop(key, None)
         if slot is None:
             return
@@ -221,6 +239,7 @@ class ScopeIndex:
             chosen = (fields["valid_from"] <= as_of) & (as_of < fields["until"])
             if exclude := set(exclude):
                 chosen[[slot for slot, entry in self.entries.items() if entry.id in exclude]] = False
+        chosen &= ~fields["withheld"]
         if filter.tiers is not None:
             chosen &= np.array([tier in filter.tiers for tier in _TIERS])[fields["tier"]]
         if filter.since is not None:
@@ -290,7 +309,7 @@ class ScopeIndex:
         ]
         self._reset()
         for entry, vectors, until in kept:
-            self.put(replace(entry, vectors=vectors), until)
+            self._put(replace(entry, vectors=vectors), until)
 
 
 def _grown(table: NDArray[Any], size: int) -> NDArray[Any]:

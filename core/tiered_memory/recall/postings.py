@@ -15,6 +15,11 @@ class Postings:
         self._rows: dict[str, array[int]] = {}
         self.size = 0  # terms, summed over passages
 
+    def __deepcopy__(self, memo: object) -> "Postings":
+        twin = Postings()
+        twin._rows, twin.size = {term: rows[:] for term, rows in self._rows.items()}, self.size
+        return twin
+
     @property
     def nbytes(self) -> int:
         return len(self._rows) * _TERM_BYTES + self.size * 5

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import regex
 
-from tiered_memory.entry import Vectors
+from tiered_memory.entry import Vectors, to_datetime
 from tiered_memory.filters import Filter
 from tiered_memory.models.calibration import Chance
 from tiered_memory.models.embedder import Embedder
@@ -105,7 +105,7 @@ def _read(text: str, vector: Vectors, lead_up: str, embedder: Embedder, now: int
         chance=calibration.chance(aim, is_latin=is_latin(text)),
         words=frozenset(found),
         terms=weighted,
-        periods=periods(text, now),
+        periods=periods(text, to_datetime(now)),
         asks_assistant=bool(english.ASKS_ASSISTANT.search(plain)),
         about_me=bool(english.ABOUT_ME.search(plain)),
         small_talk=small_talk,

@@ -13,7 +13,7 @@ _BY_RECENCY = only("recency")
 def newest_first(scratch: Sequence[Entry], search: Search) -> list[Match]:
     matches: list[Match] = []
     for entry in reversed(scratch):
-        if entry.id not in search.exclude and search.filter.matches(entry):
+        if not entry.withheld and entry.id not in search.exclude and search.filter.matches(entry):
             passage, similarity = 0, 0.0
             if search.question and entry.vectors is not None:
                 cosines = entry.vectors.dot(search.vector).tolist()

@@ -12,12 +12,20 @@ from typing import Any, Final
 
 import numpy as np
 
-from tiered_memory.entry import Address, Entry, Vectors, digest
+from tiered_memory.entry import Address, Entry, Stale, Vectors, digest
 from tiered_memory.records import Tier
 from tiered_memory.store.table import Row
 
 EXPIRING: Final = {"expiring": {"$gte": 0}}
-_ELSEWHERE: Final = {"text", "metadata", "episode", "vectors", "incidental"}
+_ELSEWHERE: Final = {
+    "text",
+    "metadata",
+    "episode",
+    "vectors",
+    "incidental",
+    "statements",
+    "statement_vectors",
+}
 # The rest of an entry is one JSON field, without the values that are defaults.
 _STATE: Final = {field.name: field.default for field in fields(Entry) if field.name not in _ELSEWHERE}
 
@@ -75,6 +83,7 @@ def from_row(row: Row) -> tuple[Address, Entry]:
     state = json.loads(row.fields["entry"])
     address = Address(*state.pop("address"))
     state |= {"tier": Tier(state["tier"]), "spans": tuple(map(tuple, state["spans"]))}
+    state["stale"] = tuple(Stale(*stale) for stale in state.get("stale", ()))
     return address, Entry(
         text=row.text or "",
         metadata=row.fields.get("metadata", "{}"),

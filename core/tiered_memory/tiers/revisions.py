@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from tiered_memory.entry import MICROSECOND, Entry, Versions, digest, to_micros
+from tiered_memory.entry import MICROSECOND, Entry, Versions, digest, to_micros, utc_offset
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.notes import Episode, Note
 from tiered_memory.records import Tier
@@ -115,7 +115,7 @@ def _changes(given: Mapping[str, Any], now: int) -> dict[str, Any]:
     if "metadata" in given:
         changes["metadata"] = json.dumps(given["metadata"] or {}, separators=(",", ":"))
     if "at" in given:
-        changes["at"] = to_micros(given["at"])
+        changes |= {"at": to_micros(given["at"]), "offset": utc_offset(given["at"])}
     if "ttl" in given:
         changes["ttl_ends_at"] = given["ttl"] and now + given["ttl"] // MICROSECOND
     return changes
@@ -124,7 +124,8 @@ def _changes(given: Mapping[str, Any], now: int) -> dict[str, Any]:
 def _successor(current: Entry, changes: Mapping[str, Any]) -> Entry:
     # An episode's old event must not outlive the text that told of it.
     episode = current.episode and json.dumps(json.loads(current.episode) | {"event": changes["text"]})
-    return replace(replace(current, episode=episode), **changes, spans=(), vectors=None)
+    blank = replace(current, episode=episode, stale=(), statements=None, statement_vectors=None)
+    return replace(blank, **changes, spans=(), vectors=None)
 
 
 def _ordered(versions: Iterable[Entry]) -> Versions:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from tiered_memory.engine.cache import CachedScope, ScopeCache
-from tiered_memory.entry import Address, Entry
+from tiered_memory.entry import Address, Entry, Versions
 from tiered_memory.settings import Settings
 from tiered_memory.store.heads import Head, Heads, LocalHeads
 from tiered_memory.store.location import Location
@@ -64,14 +64,17 @@ class Engine:
 
 
 def _patch(scope: CachedScope, found: list[Entry], changed_rows: set[str]) -> None:
+    changes: dict[str, Versions] = {}
     if deleted := changed_rows.difference(row_id(scope.address, entry) for entry in found):
-        for id, versions in list(scope.memories.items()):
+        for id, versions in scope.memories.items():
             kept = tuple(version for version in versions if row_id(scope.address, version) not in deleted)
             if len(kept) < len(versions):
-                scope.set(id, kept)
+                changes[id] = kept
     for entry in sorted(found, key=lambda entry: entry.seq):
-        others = (version for version in scope.memories.get(entry.id, ()) if version.key != entry.key)
-        scope.set(entry.id, tuple(sorted([*others, entry], key=lambda version: version.order)))
+        known = changes.get(entry.id, scope.memories.get(entry.id, ()))
+        others = (version for version in known if version.key != entry.key)
+        changes[entry.id] = tuple(sorted([*others, entry], key=lambda version: version.order))
+    scope.update(changes)
 
 
 class Engines:

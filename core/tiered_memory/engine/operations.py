@@ -1,0 +1,95 @@
+"""What can be done to a scope, as data. A commit applies a list of these: all of them show, or none."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypedDict
+
+from tiered_memory.entry import Role, Stale
+from tiered_memory.notes import Episode, Note
+
+
+class Marks(TypedDict, total=False):
+    """The fields of an entry that no note can set."""
+
+    role: Role | None
+    by_model: bool
+    withheld: bool
+    stale: tuple[Stale, ...]
+
+
+@dataclass(frozen=True)
+class Remember:
+    """Store a note. A text said again is reinforced, and a new text under an old id is a new version."""
+
+    note: Note
+    episode: Episode | None = None
+    marks: Marks = field(default_factory=Marks)
+
+
+@dataclass(frozen=True)
+class Revise:
+    """Change some of a note's fields, already screened. The memory must exist."""
+
+    id: str
+    given: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """Replace a memory's words and keep no trace of the old ones. It keeps its place in its chat."""
+
+    id: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Set marks on every version of a memory."""
+
+    id: str
+    marks: Marks
+
+
+@dataclass(frozen=True)
+class Promote:
+    """Move a memory up one tier. It must exist."""
+
+    id: str
+
+
+@dataclass(frozen=True)
+class Delete:
+    id: str
+
+
+@dataclass(frozen=True)
+class EndSession:
+    """Archive a session's turns, promote its important scratch and drop the rest."""
+
+    session: str
+
+
+@dataclass(frozen=True)
+class IfAbsent:
+    """The commit does nothing if this memory exists."""
+
+    id: str
+
+
+@dataclass(frozen=True)
+class IfPresent:
+    """The commit does nothing unless this memory exists, and is not withheld."""
+
+    id: str
+
+
+@dataclass(frozen=True)
+class IfNotCleared:
+    """The commit does nothing if the scope has been cleared since a snapshot whose `cleared` was this."""
+
+    since: Hashable
+
+
+Operation: TypeAlias = (
+    Remember | Revise | Rewrite | Mark | Promote | Delete | EndSession | IfAbsent | IfPresent | IfNotCleared
+)

@@ -1,0 +1,1 @@
+"""What is known of a user: listing it, correcting it and forgetting it."""
