@@ -1,10 +1,12 @@
 import json
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 from tests.support import ROOT
+from tiered_memory import importing
 from tiered_memory.cli import main
 
 QUICK_EMBEDDER = "tests.support:bag_of_words"
@@ -69,3 +71,26 @@ def as_terminal(monkeypatch):
             monkeypatch.setattr(stream, "isatty", lambda: True)
 
     return pretend
+
+
+@pytest.fixture
+def remarks():
+    """What the user would be told of the files that `load` read."""
+    return []
+
+
+@pytest.fixture
+def load(tmp_path, remarks):
+    """Gives the notes in a path, or in a file of these bytes, this text or this JSON."""
+
+    def load(content, **options):
+        if isinstance(content, list | dict):
+            content = json.dumps(content, indent=1)
+        file = content if isinstance(content, Path) else tmp_path / "file"
+        if file is not content:
+            file.write_bytes(content.encode() if isinstance(content, str) else content)
+        with importing.checked(file, reading := importing.Reading(**options)) as found:
+            remarks.extend([*reading.warnings, *(f"{count}: {why}" for why, count in reading.skipped.items())])
+            return [memory.note for memory in found]
+
+    return load

@@ -1,206 +1,47 @@
-"""Files as people save and type them give the right values, or a message that names the cause."""
+"""Each tool's file gives the right memories. The frameworks' files are written by the frameworks."""
 
+import io
 import json
-from dataclasses import replace
+import zipfile
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from langchain_core.load import dumpd
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    ChatMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+    messages_to_dict,
+)
+from llama_index.core.llms import ChatMessage as LlamaMessage
+from llama_index.core.llms import ImageBlock, TextBlock
+from llama_index.core.memory import ChatMemoryBuffer
+from llama_index.core.storage.chat_store import SimpleChatStore
 
+from tests.cli.exports import MAY_2, chatgpt_chat, chatgpt_node
 from tiered_memory import InvalidInputError, Note
-from tiered_memory.importing import Request, files, read
 
-CSV = """text,scope,importance,at,pinned
-"Zoë likes the café, and says ""très bien"".",alice,0.8,2025-05-31,true
-Müller wohnt in Köln,bob,,2025-02-01,false
-"""
-NOTES = [
-    Note(
-        text='Zoë likes the café, and says "très bien".',
-        scope="alice",
-        importance=0.8,
-        at="2025-05-31",
-        pinned=True,
-    ),
-    Note(text="Müller wohnt in Köln", scope="bob", at="2025-02-01", pinned=False),
-]
-HEADER, *ROWS = CSV.splitlines(keepends=True)
+AT = datetime.fromtimestamp(MAY_2, UTC)
 
 
-def delimited(mark):
-    return CSV.replace(",", mark).replace(f"café{mark}", "café,")
+def said(notes):
+    return [(note.speaker, note.text) for note in notes]
+
+
+def zipped(members):
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, json.dumps(content))
+    return data.getvalue()
 
 
 def from_mem0(text, **fields):
     """With the keys that mem0 2.2 gives."""
     times = {"created_at": "2025-03-04T17:03:40.379379+00:00", "updated_at": None}
     return {"id": f"id-{text}", "memory": text, "hash": "0dff0689", "metadata": None, **times, **fields}
-
-
-@pytest.fixture
-def remarks():
-    return []
-
-
-@pytest.fixture
-def load(tmp_path, remarks):
-    def load(content, **options):
-        if isinstance(content, list | dict):
-            content = json.dumps(content, indent=1)
-        (file := tmp_path / "file").write_bytes(content.encode() if isinstance(content, str) else content)
-        return read(str(file), replace(Request(None, None, None, None, None, remarks.append), **options))
-
-    return load
-
-
-SAME_CSV = {
-    "clean": CSV,
-    "bom": CSV.encode("utf-8-sig"),
-    "utf-16": CSV.encode("utf-16"),
-    "windows": CSV.encode("cp1252"),
-    "crlf": CSV.replace("\n", "\r\n"),
-    "cr": CSV.replace("\n", "\r"),
-    "semicolons and decimal commas": delimited(";").replace("0.8", "0,8"),
-    "tabs": delimited("\t"),
-    "spaces": delimited(", "),
-    "excel's hint": "sep=;\n" + delimited(";"),
-    "header case": CSV.replace(HEADER, HEADER.upper()),
-    "blank rows": "\n" + CSV.replace("\n", "\n\n,,,,\n"),
-    "title": '[Draft] Our "memories", 2025\n\n' + CSV,
-    "header again": HEADER + ROWS[0] + HEADER + ROWS[1],
-    "empty column": CSV.replace("\n", ",\n"),
-    "another column": CSV.replace("\n", ",remarks\n"),
-    "fenced": f"```csv\n{CSV}```\n",
-    "day first": CSV.replace("2025-05-31", "31/05/2025").replace("2025-02-01", "01/02/2025"),
-    "month first": CSV.replace("2025-05-31", "5/31/2025").replace("2025-02-01", "2/1/2025"),
-    "words": CSV.replace("true", "YES").replace("false", "No").replace("0.8", "80%").replace(",,", ",NULL,"),
-}
-
-
-@pytest.mark.parametrize("variant", SAME_CSV)
-def test_an_ordinary_variation_of_a_csv_gives_the_same_notes(load, variant):
-    assert load(SAME_CSV[variant]) == NOTES
-
-
-@pytest.mark.parametrize(
-    ("variant", "remark"),
-    [("windows", "--encoding"), ("title", "above the header on line 3"), ("another column", "remarks")],
-)
-def test_what_is_guessed_or_left_out_is_said(load, remarks, variant, remark):
-    load(CSV)
-    assert not remarks
-    load(SAME_CSV[variant])
-    assert remark in remarks[0]
-
-
-@pytest.mark.parametrize(
-    ("field", "cell", "value"),
-    [
-        *[
-            ("at", cell, datetime(2025, 5, 2, 9, 30, tzinfo=UTC))
-            for cell in [
-                "2025-05-02 09:30",
-                "2025-05-02T11:30+02:00",
-                "2025/05/02 9:30",
-                "May 2, 2025 9:30 AM",
-                "2-May-25 9:30",
-                "Fri, 02 May 2025 09:30:00 GMT",
-                "2 May 2025 11:30 GMT+2",
-                "1746178200",
-                "1746178200000",
-            ]
-        ],
-        *[
-            ("ttl", cell, timedelta(hours=36))
-            for cell in ["36h", "1,5 Days", "129600", "P1DT12H", "1 day, 12:00:00"]
-        ],
-        ("tier", "Short-term", "short_term"),
-        ("tier", "long term", "semantic"),
-        ("metadata", '{"topic": "food"}', {"topic": "food"}),
-        ("id", "007", "007"),
-        ("id", "NULL", None),
-    ],
-)
-def test_a_cell_is_read_as_it_was_meant(load, field, cell, value):
-    (note,) = load(f"text|{field}\nA fact|{cell}\n")
-    assert getattr(note, field) == value
-
-
-@pytest.mark.parametrize(
-    ("field", "cell", "fix"),
-    [
-        ("at", "01/02/2024", "--date-order"),
-        ("at", "01.02.2024 10:00", "--date-order"),
-        ("at", "25/02/24", "--date-order"),
-        ("at", "31/02/2024", "not a date"),
-        ("at", "May 2024", "a year, a month and a day"),
-        ("at", "2 May", "a year, a month and a day"),
-        ("at", "45730", "2025-05-31"),
-        ("at", "2 May 2025 9:30 CST", "offset"),
-        ("ttl", "1,000", "30d"),
-        ("ttl", "5ms", "30d"),
-        ("importance", "8", "from 0 to 1"),
-        ("pinned", "maybe", "true or false"),
-        ("tier", "cold", "semantic"),
-        ("metadata", "topic: food", "JSON object"),
-        ("scope", "NULL", "missing value"),
-        ("scope", "1.23457E+11", "spreadsheet"),
-    ],
-)
-def test_a_doubtful_cell_is_refused_with_its_line_its_value_and_the_fix(load, field, cell, fix):
-    with pytest.raises(InvalidInputError) as refusal:
-        load(f"text|{field}\nFine|\nA fact|{cell}\n")
-    assert str(refusal.value).startswith(f"line 3: {field} {cell!r}") and fix in str(refusal.value)
-
-
-def test_options_settle_what_a_file_leaves_open(load):
-    assert load("text,at\nA,01/02/24\n", date_order="dmy")[0].at == datetime(2024, 2, 1, tzinfo=UTC)
-    assert load("text,at\nA,01/02/2024\n", date_order="mdy")[0].at == datetime(2024, 1, 2, tzinfo=UTC)
-    assert load("text\njalapeño\n".encode("cp1252"), encoding="cp1252")[0].text == "jalapeño"
-    (note,) = load("text\nA\n", scope="al", tier="procedural", session="s")
-    assert (note.scope, note.tier, note.session) == ("al", "procedural", "s")
-
-
-@pytest.mark.parametrize(
-    ("content", "options", "message"),
-    [
-        ("fact\nLikes tea\n", {}, "column named text"),
-        ("text,scpoe\nA,al\n", {}, "line 1: .*'scpoe'.*Rename it to scope"),
-        ("text,User ID\nA,al\n", {}, "line 1: .*'user id'.*Rename it to scope"),
-        ("text,text\nA,B\n", {}, "line 1: two columns"),
-        ("text\nLikes tea, not coffee\n", {}, "line 2: 'not coffee'.*quotes"),
-        ("text,scope\nA,al\nPage 1 of 2\n", {}, "line 3: the row ends before its scope"),
-        ('text\nA\n"Never closed\nB\n', {}, "line 3: a quote"),
-        ("text,scope\n,al\n", {}, "line 2: text is missing"),
-        ("text,at\nA,31/05/2025\nB,05/31/2025\nC,01/02/2025\n", {}, "line 4: .*--date-order"),
-        (CSV, {"scope": "alice"}, "line 3: its scope is 'bob'"),
-        (CSV, {"encoding": "ascii"}, "Cannot read the file as ascii"),
-        (CSV, {"encoding": "klingon"}, "unknown encoding"),
-        (b"PK\x03\x04" + bytes(range(256)), {}, "not text"),
-        ('[\n{"role": "user", "content": "a {["},\n\n{"role": "user"}]', {}, 'line 4: .*"content"'),
-        ('[\n{"role": "user", "content": 5}]', {}, "line 2: content must be text"),
-        ('[\n{"role": "user", "role": "tool"}]', {}, "line 2: the key 'role' is given twice"),
-        ('[\n{"role": "user", "content": "a"},\n]', {}, "line [23]: .*comma"),
-        ("{'results': []}", {}, "line 1: .*json.dump"),
-        ('[{"format": 1, "history": []}]', {}, "one memory a line"),
-        ('["Likes tea"]', {}, "item 1 .*role"),
-        ('{"results": [\n{"memory": "a"},\n{"memory": null}]}', {}, "line 3: .*mem0"),
-        pytest.param("[" * 1_000_000, {}, "limit of 64 levels", id="deep lists"),
-        pytest.param('{"a":' * 100 + "1" + "}" * 100, {}, "limit of 64 levels", id="deep objects"),
-        pytest.param("text\n" + "long " * 400_002, {}, "line 2: text .*limit is 2,000,000", id="long text"),
-        pytest.param('[{"a": ' + "1" * 5000 + "}]", {}, "digits", id="long number"),
-    ],
-)
-def test_a_bad_file_is_refused_with_the_cause(load, content, options, message):
-    with pytest.raises(InvalidInputError, match=message):
-        load(content, **options)
-
-
-@pytest.mark.parametrize("content", [CSV, [from_mem0("Tea"), from_mem0("Jazz")]])
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ITEMS"])
-def test_a_file_over_a_limit_is_refused(load, monkeypatch, limit, content):
-    monkeypatch.setattr(files, limit, 1)
-    with pytest.raises(InvalidInputError, match=r"than the limit.*Split it"):
-        load(content)
 
 
 def test_only_what_was_said_is_taken_from_a_chat(load, remarks):
@@ -217,7 +58,7 @@ def test_only_what_was_said_is_taken_from_a_chat(load, remarks):
     ]
     notes = load(messages)
     assert [(note.speaker, note.text) for note in notes] == [("user", "Look:\nmy cat"), ("assistant", "Cute")]
-    assert notes[0].at == datetime(2025, 5, 2, 9, 30, tzinfo=UTC) and "Skipped 3 messages" in remarks[0]
+    assert notes[0].at == datetime(2025, 5, 2, 9, 30, tzinfo=UTC) and remarks == ["3: system prompts, tools or no text"]
     assert (
         load({"messages": messages}) == load("\n".join(map(json.dumps, messages)).encode("utf-16")) == notes
     )
@@ -246,7 +87,7 @@ def test_mem0_s_expiration_dates_hold(load, remarks):
     dates = {"gone": today - timedelta(days=2), "due": today + timedelta(days=2)}
     (note,) = load([from_mem0(text, expiration_date=str(date)) for text, date in dates.items()])
     assert (
-        note.text == "due" and timedelta(days=1) < note.ttl <= timedelta(days=3) and "1 memory" in remarks[0]
+        note.text == "due" and timedelta(days=1) < note.ttl <= timedelta(days=3) and "1: past" in remarks[0]
     )
 
 
@@ -258,3 +99,146 @@ def test_mem0_s_owners_never_share_a_scope(load):
         load([from_mem0("Tea", user_id=user) for user in ("al", "bo")], scope="me")
     with pytest.raises(InvalidInputError, match="would share the scope 'agent:x'"):
         load([*memories, from_mem0("Tea", user_id="agent:x")])
+
+
+def test_a_page_of_mem0_s_says_that_there_is_more(load, remarks):
+    load({"count": 1, "next": None, "results": [from_mem0("Tea")]})
+    assert not remarks
+    load({"count": 2, "next": "https://example.com/?page=2", "results": [from_mem0("Tea")]})
+    assert "other pages" in remarks[0]
+
+
+@pytest.mark.parametrize("wrap", [list, lambda messages: {"messages": messages}])
+@pytest.mark.parametrize("write", [lambda chats: "\n".join(map(json.dumps, chats)), json.dumps])
+def test_several_chats_in_one_file_get_a_session_each(load, wrap, write):
+    chats = [
+        wrap([{"role": "user", "content": topic}, {"role": "assistant", "content": "Yes"}])
+        for topic in ("Tea?", "Jazz?", "Tea?")
+    ]
+    notes = load(write(chats))
+    assert [note.session for note in notes[::2]] == [note.session for note in notes[1::2]]
+    assert len({note.session for note in notes}) == 3 and len({note.id for note in notes}) == 6
+    assert load(write(chats[:2])) == notes[:4]
+    joined = load(write(chats), session="one")
+    assert {note.session for note in joined} == {"one"} and len({note.id for note in joined}) == 6
+
+
+def test_a_chat_keeps_the_ids_that_the_first_release_gave_it(load):
+    (note,) = load([{"role": "user", "content": "Hi"}])
+    assert (note.session, note.id) == ("import-087187df6bd2", "992f4a11b301ca241c47621649e74a7f")
+
+
+def test_chatgpt_gives_what_was_on_screen_in_the_current_branch(load):
+    picture = {"content_type": "image_asset_pointer", "asset_pointer": "file-service://1"}
+    answer = 'Try \ue200entity\ue202["city","Porto","in Portugal"]\ue201 \ue200cite\ue202turn0search1\ue201.【4†source】'
+    mapping = {
+        "root": {"parent": None, "message": None},
+        "hidden": chatgpt_node("root", "user", "Context", metadata={"is_visually_hidden_from_conversation": True}),
+        "draft": chatgpt_node("hidden", "user", "Wher is this?"),
+        "asked": chatgpt_node("hidden", "user", picture, "Where is this?", kind="multimodal_text"),
+        "thought": chatgpt_node("asked", "assistant", "Hm", kind="thoughts"),
+        "call": chatgpt_node("thought", "assistant", "User likes trips", recipient="bio"),
+        "result": chatgpt_node("call", "tool", "Model set context updated."),
+        "answer": chatgpt_node("result", "assistant", answer, create_time=MAY_2 + 60.5),
+        "spoken": chatgpt_node("answer", "user", {"content_type": "audio_transcription", "text": "Thanks"}),
+        "regenerated": chatgpt_node("result", "assistant", "No idea"),
+    }
+    chat = {"conversation_id": "c1", "create_time": MAY_2, "current_node": "spoken", "mapping": mapping}
+    notes = load([chat], scope="al")
+    assert said(notes) == [("user", "Where is this?"), ("assistant", "Try Porto."), ("user", "Thanks")]
+    assert [(note.at - AT).total_seconds() for note in notes] == [0, 60.5, 60.5]
+    assert {(note.scope, note.session, note.tier) for note in notes} == {("al", "c1", "episodic")}
+    assert said(load(chat | {"current_node": None}))[-1] == ("assistant", "No idea")
+
+
+def test_a_chat_whose_messages_form_a_loop_still_ends(load):
+    mapping = {"a": chatgpt_node("b", "user", "One"), "b": chatgpt_node("a", "assistant", "Two")}
+    assert said(load([{"current_node": "b", "mapping": mapping}])) == [("user", "One"), ("assistant", "Two")]
+
+
+def test_an_export_reads_the_same_as_a_zip_a_folder_or_its_json(load, tmp_path):
+    chats = [chatgpt_chat("c1", "Café?", "Oui"), chatgpt_chat("c2", "Tea?", "Yes")]
+    split = {"conversations-000.json": chats[:1], "conversations-001.json": chats[1:], "user.json": {}}
+    nested = {"export/conversations.json": chats, "__MACOSX/export/._conversations.json": "", "chat.html": ""}
+    zipfile.ZipFile(io.BytesIO(zipped(split))).extractall(tmp_path / "unpacked")
+    assert [note.session for note in load(chats)] == ["c1", "c1", "c2", "c2"]
+    assert load(zipped(split)) == load(zipped(nested)) == load(tmp_path / "unpacked") == load(chats)
+    with pytest.raises(InvalidInputError, match=r"no conversations\.json.*CSV"):
+        load(zipped({"xl/workbook.xml": ""}))
+    with pytest.raises(InvalidInputError, match="Download it again"):
+        load(zipped(split)[:-30])
+    with pytest.raises(InvalidInputError, match=r"conversations-001\.json, line 1, item 1, mapping"):
+        load(zipped(split | {"conversations-001.json": [{"mapping": 5}]}))
+
+
+def test_claude_gives_the_words_of_the_latest_branch(load):
+    def message(uuid, parent, sender, *content, text=""):
+        fields = {"sender": sender, "text": text, "content": content, "created_at": "2025-05-02T09:30:00.000000Z"}
+        return {"uuid": uuid, "parent_message_uuid": parent, **fields}
+
+    thinking, tool = {"type": "thinking", "thinking": "Hm"}, {"type": "tool_use", "name": "search"}
+    messages = [
+        message("1", "00000000-0000-4000-8000-000000000000", "human", text="Tea?"),
+        message("2", "1", "assistant", {"type": "text", "text": "No"}),
+        message("3", "1", "assistant", thinking, tool, {"type": "text", "text": "Yes"}, text="Hm Yes"),
+    ]
+    notes = load([{"uuid": "empty", "chat_messages": []}, {"uuid": "c1", "chat_messages": messages}])
+    assert said(notes) == [("user", "Tea?"), ("assistant", "Yes")]
+    assert {(note.session, note.at) for note in notes} == {("c1", AT)}
+    flat = [each | {"parent_message_uuid": None} for each in messages]
+    assert [note.text for note in load([{"uuid": "c1", "chat_messages": flat}])] == ["Tea?", "No", "Yes"]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        messages_to_dict,
+        dumpd,
+        lambda messages: [message.model_dump() for message in messages],
+        lambda messages: {"session-1": messages_to_dict(messages)},
+    ],
+)
+def test_langchain_s_saved_messages_are_read(load, save):
+    messages = [
+        SystemMessage("Be kind."),
+        HumanMessage([{"type": "text", "text": "Weather?"}], name="Ana"),
+        AIMessage("", tool_calls=[{"name": "weather", "args": {}, "id": "1"}]),
+        ToolMessage("4", tool_call_id="1"),
+        AIMessageChunk("Cold.", name="agent"),
+        ChatMessage("Brr", role="user"),
+    ]
+    assert said(load(save(messages))) == [("Ana", "Weather?"), ("assistant", "Cold."), ("user", "Brr")]
+
+
+def test_llama_index_s_saved_messages_are_read(load, remarks, tmp_path):
+    messages = [
+        LlamaMessage(role="user", blocks=[TextBlock(text="Look"), ImageBlock(url="https://example.com/a.png")]),
+        LlamaMessage(role="tool", content="42"),
+        LlamaMessage(role="chatbot", content="Nice"),
+    ]
+    store, expected = SimpleChatStore(store={"ana": messages}), [("user", "Look"), ("assistant", "Nice")]
+    buffer = ChatMemoryBuffer.from_defaults(messages, tokenizer_fn=str.split)
+    listed = [message.model_dump(mode="json") for message in messages]
+    for saved in (store.json(), json.dumps(store.json()), buffer.to_string(), listed):
+        assert said(load(saved)) == expected
+    assert load(SimpleChatStore().json()) == [] and not any("people" in remark for remark in remarks)
+    store.set_messages("ben", messages)
+    store.persist(str(tmp_path / "store.json"))
+    assert [note.session for note in load(tmp_path / "store.json")] == ["ana", "ana", "ben", "ben"]
+    assert any("ana, ben" in remark and "different people" in remark for remark in remarks)
+
+
+def test_the_mcp_memory_server_s_graph_becomes_facts(load):
+    entities = [
+        {"name": "Ana", "entityType": "person", "observations": ["Speaks Polish", "Has a cat"]},
+        {"name": "Norte", "entityType": "company", "observations": []},
+    ]
+    relations = [{"from": "Ana", "to": "Norte", "relationType": "works_at"}]
+    lines = [{"type": "entity", **each} for each in entities] + [{"type": "relation", **relations[0]}]
+    notes = load("\n".join(map(json.dumps, lines)))
+    texts = ["Ana: Speaks Polish", "Ana: Has a cat", "Norte: company", "Ana works at Norte"]
+    assert [note.text for note in notes] == texts
+    assert notes[0].metadata == {"entity": "Ana", "entity_type": "person"}
+    assert load({"entities": entities, "relations": relations}) == notes
+    with pytest.raises(InvalidInputError, match=r'line 2: .*"observations"'):
+        load("\n".join(map(json.dumps, [lines[0], {"type": "entity", "name": "Ben"}])))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tiered_memory.cli import erasing, memories, moving, serving, upkeep
+from tiered_memory.cli import memories, serving, upkeep
 from tiered_memory.cli.store import on_store
 
 app = typer.Typer(
@@ -37,17 +37,19 @@ def tiered_memory(
 for command in (
     memories.remember,
     memories.recall,
+    memories.profile,
     memories.list_,
     memories.history,
-    erasing.forget,
-    erasing.clear,
+    memories.forget,
+    memories.forget_about,
+    memories.clear,
     upkeep.stats,
     upkeep.consolidate,
     upkeep.compact,
-    moving.export,
-    moving.import_,
+    upkeep.export,
+    upkeep.import_,
     upkeep.reembed,
 ):
-    app.command(command.__name__.rstrip("_"))(on_store(command))
+    app.command(command.__name__.rstrip("_").replace("_", "-"))(on_store(command))
 app.command()(serving.serve)
 app.command()(on_store(serving.mcp))

@@ -1,23 +1,30 @@
-"""Commands that store memories and show them."""
+"""Commands that store, show and delete memories."""
 
+import io
 import sys
-from collections import deque
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Final
 
 from typer import Argument, Option
 
 from tiered_memory.cli import options
-from tiered_memory.cli.choosing import chosen_scope, full_id, scope_hint
-from tiered_memory.cli.explaining import explain as explain_hits
-from tiered_memory.cli.options import metadata_of, time_option, typed
-from tiered_memory.cli.store import Store
-from tiered_memory.cli.terminal import note, report, say
-from tiered_memory.display import tables
+from tiered_memory.cli.options import time_option, typed
+from tiered_memory.cli.store import StoreOptions
+from tiered_memory.cli.terminal import confirm, note, report, say, show_reasons
+from tiered_memory.display.wording import clipped, counted
+from tiered_memory.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from tiered_memory.records import Context, Miss
+
+# With no --budget, --explain is about the best few memories, whatever their length.
+_K: Final = 5
+_AMPLE: Final = 100_000
 
 
 def remember(
-    store: Store,
+    store: StoreOptions,
     text: Annotated[str, Argument(metavar="TEXT", help="What to remember, or - to read standard input.")],
     scope: options.Scope = None,
     tier: options.Tier = None,
@@ -36,18 +43,17 @@ def remember(
     pinned: Annotated[
         bool | None, Option("--pinned/--unpinned", help="Put it in every context of its scope, or stop.")
     ] = None,
+    timezone: options.Timezone = None,
     as_json: options.Json = False,
 ) -> None:
     """Store one memory. Creates the store if there is none."""
-    from tiered_memory.arguments import MAX_TEXT
     from tiered_memory.notes import as_note
 
     if text == "-":
-        text = sys.stdin.read(MAX_TEXT + 2).removesuffix("\n")
+        text = _standard_input()
     fields = dict(text=text, scope=scope, tier=tier, id=id, importance=importance, speaker=speaker)
-    checked = as_note(
-        fields | dict(metadata=metadata_of(metadata), session=session, at=at, ttl=ttl, pinned=pinned)
-    )
+    more = dict(metadata=options.metadata_of(metadata), session=session, ttl=ttl, pinned=pinned)
+    checked = as_note(fields | more | options.in_zone(timezone, at=at))
     with store.open(create=True) as memory:
         record = memory.remember(dict(checked))
     if record.tier == "working":
@@ -56,7 +62,7 @@ def remember(
 
 
 def recall(
-    store: Store,
+    store: StoreOptions,
     query: Annotated[str, Argument(metavar="QUERY", help="A question, or a user's message.")],
     scope: options.Scope = None,
     k: Annotated[
@@ -66,7 +72,7 @@ def recall(
     budget: Annotated[
         int | None, Option(metavar="TOKENS", help="Print the block for a prompt, within this many tokens.")
     ] = None,
-    explain: Annotated[bool, Option("--explain", help="Show why each memory was recalled.")] = False,
+    explain: Annotated[bool, Option("--explain", help="Show why each memory was recalled, and what just missed.")] = False,
     threshold: Annotated[
         float | None, Option(metavar="COSINE", help="A floor on similarity, in place of the default gate.")
     ] = None,
@@ -76,33 +82,52 @@ def recall(
     since: options.Since = None,
     until: options.Until = None,
     as_of: Annotated[datetime | None, time_option("Recall the values that held then.")] = None,
+    shared: options.Shared = None,
+    timezone: options.Timezone = None,
     as_json: options.Json = False,
 ) -> None:
     """Find the memories that bear on a question, best first."""
-    filters: dict[str, Any] = dict(scope=scope, k=k, threshold=threshold, tier=tier, session=session)
-    filters |= dict(where=metadata_of(where), since=since, until=until, as_of=as_of)
+    from tiered_memory.display import tables
+
+    asked = options.filters(tier, session, where, timezone, since=since, until=until, as_of=as_of)
+    asked |= dict(scope=scope, shared=shared, timezone=timezone, k=k, threshold=threshold)
     with store.open() as memory:
-        block = None if budget is None else memory.context(query, budget=budget, **filters)
-        hits = memory.recall(query, **filters) if block is None else block.hits
+        block: Context | None = None
+        misses: list[Miss] = []
+        if explain:
+            limits = {"budget": _AMPLE, "k": _K if k is None else k} if budget is None else {"budget": budget}
+            block = memory.explain(query, **asked | limits)
+            misses = block.misses
+        elif budget is not None:
+            block = memory.context(query, budget=budget, **asked)
+        hits = memory.recall(query, **asked) if block is None else block.hits
         if not hits and not as_json:
-            advice = " To see the nearest memories, pass --threshold -1." * (threshold is None)
             within = "" if budget is None else f" within {budget:,} tokens"
-            note(f"Nothing recalled{within}.{scope_hint(memory, scope) or advice}")
-            return
+            advice = "" if explain else " To see the nearest memories, pass --explain."
+            note(f"Nothing recalled{within}.{options.scope_hint(memory, scope) or advice}")
     if explain and not as_json:
-        explain_hits(hits)
-    elif block is None:
+        show_reasons(hits, scope)
+        if misses:
+            report(misses, tables.misses(misses), as_json)
+    elif budget is None and (hits or as_json):
         report(hits, tables.hits(hits), as_json)
-    if block is not None and as_json:
-        report(dict(text=block.text, tokens=block.tokens, budget=block.budget, hits=hits), "", as_json)
-    elif block is not None:
-        for line in block.text.split("\n"):
-            say(line)
-        note(str(tables.context(block).caption))
+    if block is not None and budget is not None:
+        _report_block(block, {"misses": misses} if explain else {}, as_json)
+
+
+def profile(store: StoreOptions, scope: options.Scope = None, as_json: options.Json = False) -> None:
+    """Show what is known of a user now: facts and standing instructions."""
+    from tiered_memory.display import tables
+
+    with store.open() as memory:
+        facts = memory.profile(scope=scope)
+        if not facts and (hint := options.scope_hint(memory, scope)):
+            note(hint.strip())
+    report(facts, tables.profile(facts), as_json)
 
 
 def list_(
-    store: Store,
+    store: StoreOptions,
     scope: options.Scope = None,
     all_scopes: options.AllScopes = False,
     tier: options.Tiers = None,
@@ -111,27 +136,125 @@ def list_(
     since: options.Since = None,
     until: options.Until = None,
     limit: Annotated[int | None, Option("--limit", "-n", metavar="N", min=0, help="Only the last N.")] = None,
+    timezone: options.Timezone = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show a scope's memories, oldest first."""
-    whose, metadata = chosen_scope(scope, all_scopes), metadata_of(where)
+    """Show a scope's memories, oldest first.
+
+    Those that the user asked to forget are marked as withheld.
+    """
+    from tiered_memory.display import tables
+
+    whose = options.chosen_scope(scope, all_scopes)
+    filters = options.filters(tier, session, where, timezone, since=since, until=until)
     with store.open() as memory:
-        found = memory.records(
-            scope=whose, tier=tier, session=session, where=metadata, since=since, until=until
-        )
-        records = list(deque(found, limit))
-        if not records and not all_scopes and (hint := scope_hint(memory, scope)):
+        if limit is None:
+            records = list(memory.records(scope=whose, **filters))
+        else:
+            records = list(memory.records(scope=whose, limit=limit, newest_first=True, **filters))[::-1]
+        if not records and not all_scopes and (hint := options.scope_hint(memory, scope)):
             note(hint.strip())
     report(records, tables.records(records, datetime.now(UTC)), as_json)
 
 
 def history(
-    store: Store,
+    store: StoreOptions,
     id: Annotated[str, Argument(metavar="ID", help="The memory's id, as `list` shows it.")],
     scope: options.Scope = None,
     as_json: options.Json = False,
 ) -> None:
     """Show every version of a memory."""
+    from tiered_memory.display import tables
+
     with store.open() as memory:
-        versions = memory.history(full_id(memory, id, scope), scope=scope)
+        versions = memory.history(options.full_id(memory, id, scope), scope=scope)
     report(versions, tables.history(versions, datetime.now(UTC)), as_json)
+
+
+def forget(
+    store: StoreOptions,
+    ids: Annotated[list[str], Argument(metavar="ID...", help="The memories' ids, as `list` or `profile` shows them.")],
+    scope: options.Scope = None,
+    yes: options.Unasked = False,
+    as_json: options.Json = False,
+) -> None:
+    """Delete memories by id, with their history."""
+    with store.open() as memory:
+        count = memory.forget([options.full_id(memory, id, scope) for id in ids], scope=scope)
+    report({"deleted": count}, f"Forgot {counted(count)}.", as_json)
+
+
+def forget_about(
+    store: StoreOptions,
+    topic: Annotated[str, Argument(metavar="TOPIC", help='What to forget, such as "my medication".')],
+    scope: options.Scope = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be deleted.")] = False,
+    yes: options.Yes = False,
+    as_json: options.Json = False,
+) -> None:
+    """Delete the exchanges and memories about a topic. Shows them and asks first."""
+    from tiered_memory.display import tables
+
+    with store.open() as memory:
+        found = memory.forget_about(topic, scope=scope, dry_run=dry_run or not yes)
+        if found and not (dry_run or yes):
+            for record in found:
+                note(f"  {record.speaker or record.tier}: {clipped(record.text, 200)}")
+            confirm(f"delete the {counted(len(found))} above")
+            found = memory.forget_about(topic, scope=scope)
+        if not found:
+            note(f"Nothing is about that.{options.scope_hint(memory, scope)}")
+    report(found, tables.records(found, datetime.now(UTC)), as_json)
+    if found:
+        note("Nothing was deleted: this is a dry run." if dry_run else f"Deleted {counted(len(found))}.")
+
+
+def clear(
+    store: StoreOptions,
+    scope: options.Scope = None,
+    all_scopes: options.AllScopes = False,
+    tier: options.Tiers = None,
+    session: options.Session = None,
+    where: options.Where = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    timezone: options.Timezone = None,
+    yes: options.Yes = False,
+    as_json: options.Json = False,
+) -> None:
+    """Delete every memory that matches. Asks first."""
+    filters = options.filters(tier, session, where, timezone, since=since, until=until)
+    with store.open() as memory:
+        whose = options.explicit_scope(memory, scope, all_scopes)
+        if not yes and (count := sum(1 for _ in memory.records(scope=whose, **filters))):
+            place = "every scope" if all_scopes else f"the scope {scope!r}" if scope else store.location
+            confirm(f"delete {counted(count)} from {place}")
+            yes = True
+        count = memory.clear(scope=whose, **filters) if yes else 0
+    report({"deleted": count}, f"Deleted {counted(count)}.", as_json)
+
+
+def _report_block(block: "Context", more: dict[str, object], as_json: bool) -> None:
+    from tiered_memory.display import tables
+
+    if as_json:
+        report(dict(text=block.text, tokens=block.tokens, budget=block.budget, hits=block.hits) | more, "", as_json)
+    elif block.text:
+        for line in block.text.split("\n"):
+            say(line)
+        note(str(tables.context(block).caption))
+
+
+def _standard_input() -> str:
+    """Programs write UTF-8 to a pipe, while Python on Windows would read it in the system's code page."""
+    from tiered_memory.arguments import MAX_TEXT
+
+    if not isinstance(sys.stdin, io.TextIOWrapper):
+        return sys.stdin.read(MAX_TEXT + 2).removesuffix("\n")
+    data = sys.stdin.buffer.read(limit := 4 * (MAX_TEXT + 2))
+    if len(data) == limit:
+        raise InvalidInputError(f"The text is longer than the limit of {MAX_TEXT:,} characters.")
+    for encoding in ("utf-8-sig", sys.stdin.encoding):
+        with suppress(UnicodeError):
+            return data.decode(encoding).replace("\r\n", "\n").removesuffix("\n")
+    raise InvalidInputError("Standard input is not UTF-8 text. Convert it, or give the text as an argument.")

@@ -1,17 +1,24 @@
 """Commands that run until they are stopped."""
 
 import os
+import secrets
 import signal
 import sys
+from contextlib import closing
+from functools import partial
 from importlib.util import find_spec
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Final
 
 from typer import Argument, Option
 
 from tiered_memory.cli import options
-from tiered_memory.cli.store import Store, is_url
+from tiered_memory.cli.store import StoreOptions, is_url
 from tiered_memory.cli.terminal import report
 from tiered_memory.errors import InvalidInputError, TieredMemoryError
+
+_TOKEN_VARIABLE: Final = "TIERED_MEMORY_MCP_TOKEN"
+_SHORTEST_TOKEN: Final = 16
 
 
 def serve(
@@ -28,30 +35,69 @@ def serve(
     """
     if is_url(folder) or not folder.strip():
         raise InvalidInputError("serve takes the folder to serve, such as ./memory.")
+    from tiered_memory.cli.sharing import Queue
     from tiered_memory.store import server
 
+    queue = Queue(Path(folder).expanduser())
+
     def announce(url: str) -> None:
+        queue.leave()
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler cannot run while Chroma starts
         report({"url": url}, f"Serving {folder} at {url}. Press Ctrl-C to stop.", as_json)
         sys.stdout.flush()
         with open(os.devnull, "wb") as nowhere:  # Chroma logs to standard output
             os.dup2((sys.stderr if verbose else nowhere).fileno(), sys.stdout.fileno())
 
-    server.serve(folder, port, announce)
+    queue.wait_for(partial(server.serve, folder, port, announce))
 
 
 def mcp(
-    store: Store,
+    store: StoreOptions,
     scope: Annotated[str, Option("--scope", "-s", metavar="NAME", help="Whose memories.")],
     budget: Annotated[int, Option(metavar="TOKENS", min=1, help="The most that one recall returns.")] = 500,
+    shared: options.Shared = None,
+    timezone: options.Timezone = None,
+    http: Annotated[
+        bool, Option("--http", help=f"Speak streamable HTTP on 127.0.0.1, behind ${_TOKEN_VARIABLE} or a new token.")
+    ] = False,
+    port: Annotated[
+        int | None, Option("--port", "-p", metavar="PORT", help="For --http. A free one by default.")
+    ] = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Offer remember, recall and forget to an MCP client.
+    """Offer remember, recall, profile and forget to an MCP client.
 
-    It speaks over standard input and output. The scope is fixed here, and the model cannot change it.
+    It speaks over standard input and output, unless you pass --http. Several clients may launch it on one
+    folder. The scopes are fixed here, and the model cannot change them.
     """
     if find_spec("mcp") is None:
         raise TieredMemoryError('The MCP server needs an extra. Run: pip install "llm-tiered-memory[mcp]"')
-    from tiered_memory.cli.mcp_server import build
+    if not http and (port is not None or as_json):
+        raise InvalidInputError("--port and --json go with --http.")
+    from tiered_memory import arguments
+    from tiered_memory.cli import mcp_server
+    from tiered_memory.cli.sharing import SharedStore
 
-    with store.open(create=True) as memory:
-        build(memory, scope, budget).run()
+    scope, others = arguments.name("scope", scope), arguments.scopes("shared", shared or [])
+    token = _token() if http else ""
+    opener = partial(store.open_now, create=True, timezone=arguments.zone.optional("timezone", timezone))
+
+    def announce(url: str) -> None:
+        made = {} if os.environ.get(_TOKEN_VARIABLE, "").strip() else {"token": token}  # never print the user's
+        header = f"Authorization: Bearer {made.get('token', '$' + _TOKEN_VARIABLE)}"
+        report({"url": url} | made, f'Serving MCP at {url}. Send the header "{header}". Press Ctrl-C to stop.', as_json)
+        sys.stdout.flush()
+
+    with closing(SharedStore(opener, store.folder)) as memory:
+        server = mcp_server.build(memory.use, scope, budget, others)
+        if http:
+            mcp_server.serve_http(server, port or 0, token, announce)
+        else:
+            server.run()
+
+
+def _token() -> str:
+    token = os.environ.get(_TOKEN_VARIABLE, "").strip() or secrets.token_urlsafe(32)
+    if len(token) < _SHORTEST_TOKEN or not (token.isascii() and token.isprintable()):
+        raise InvalidInputError(f"{_TOKEN_VARIABLE} must be at least {_SHORTEST_TOKEN} printable ASCII characters.")
+    return token

@@ -7,7 +7,8 @@ import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Final
 
 from typer import Argument, Option
@@ -26,7 +27,7 @@ def _setting(name: str, metavar: str, help: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Store:
+class StoreOptions:
     location: Annotated[
         str, Argument(metavar="STORE", help=f"A folder, or a server's URL (its token is ${TOKEN_VARIABLE}).")
     ]
@@ -38,7 +39,17 @@ class Store:
     database: Annotated[str | None, _setting("database", "NAME", "The server's database.")] = None
     ca_file: Annotated[str | None, _setting("ca-file", "FILE", "The CA that signed the server's key.")] = None
 
-    def open(self, *, create: bool = False, **options: Any) -> "TieredMemory":
+    @property
+    def folder(self) -> Path | None:
+        return None if is_url(self.location) else Path(self.location).expanduser()
+
+    def open(self, **options: Any) -> "TieredMemory":
+        """If an MCP server has the folder open, this waits for it to let go."""
+        from tiered_memory.cli.sharing import Queue
+
+        return Queue(self.folder).wait_for(partial(self.open_now, **options))
+
+    def open_now(self, *, create: bool = False, **options: Any) -> "TieredMemory":
         from tiered_memory.memory import TieredMemory
 
         if is_url(self.location):
@@ -71,13 +82,13 @@ def is_url(location: str) -> bool:
 
 
 def on_store(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of a `Store` in place of the command's first parameter."""
-    location, *settings = shared = inspect.signature(Store).parameters.values()
+    """Show Typer the fields of a `StoreOptions` in place of the command's first parameter."""
+    location, *settings = shared = inspect.signature(StoreOptions).parameters.values()
     _, *own = inspect.signature(command).parameters.values()
 
     @wraps(command)
     def run(**given: Any) -> None:
-        command(Store(*(given.pop(parameter.name) for parameter in shared)), **given)
+        command(StoreOptions(*(given.pop(parameter.name) for parameter in shared)), **given)
 
     parameters = [location, *own, *settings]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -1,49 +1,56 @@
-"""Commands that look after a whole store."""
+"""Commands that look after a whole store, and move memories in and out of it."""
 
+import io
+import sys
 from dataclasses import asdict
+from typing import Annotated, Literal
+
+from typer import Argument, Option
 
 from tiered_memory.cli import options
-from tiered_memory.cli.choosing import chosen_scope
-from tiered_memory.cli.store import Store
-from tiered_memory.cli.terminal import report, wants_progress
-from tiered_memory.display import tables
+from tiered_memory.cli.store import StoreOptions
+from tiered_memory.cli.terminal import note, report, wants_progress
 from tiered_memory.display.wording import counted
 from tiered_memory.errors import InvalidInputError
 
 
 def stats(
-    store: Store,
+    store: StoreOptions,
     scope: options.Scope = None,
     all_scopes: options.AllScopes = False,
     as_json: options.Json = False,
 ) -> None:
     """Count the memories by scope and tier. Every scope by default."""
+    from tiered_memory.display import tables
+
     with store.open() as memory:
-        counts = memory.stats(scope=chosen_scope(scope, all_scopes or scope is None))
+        counts = memory.stats(scope=options.chosen_scope(scope, all_scopes or scope is None))
     # JSON has no null key, and no scope can be named "".
     report({name or "": tiers for name, tiers in counts.items()}, tables.stats(counts), as_json)
 
 
 def consolidate(
-    store: Store,
+    store: StoreOptions,
     scope: options.Scope = None,
     all_scopes: options.AllScopes = False,
     as_json: options.Json = False,
 ) -> None:
     """Promote and expire what is due. Every scope by default."""
+    from tiered_memory.display import tables
+
     with store.open() as memory:
-        moves = memory.consolidate(scope=chosen_scope(scope, all_scopes))
+        moves = memory.consolidate(scope=options.chosen_scope(scope, all_scopes))
     report(asdict(moves), tables.consolidation(moves), as_json)
 
 
-def compact(store: Store, yes: options.Unasked = False, as_json: options.Json = False) -> None:
+def compact(store: StoreOptions, yes: options.Unasked = False, as_json: options.Json = False) -> None:
     """Rewrite a folder, leaving no trace of what was deleted."""
     with store.open() as memory:
         memory.compact(progress=wants_progress())
     report({"compacted": True}, f"Compacted {store.location}.", as_json)
 
 
-def reembed(store: Store, yes: options.Unasked = False, as_json: options.Json = False) -> None:
+def reembed(store: StoreOptions, yes: options.Unasked = False, as_json: options.Json = False) -> None:
     """Move the whole store to the model given as --embedder.
 
     If it is interrupted, run it again: it goes on where it stopped.
@@ -56,3 +63,67 @@ def reembed(store: Store, yes: options.Unasked = False, as_json: options.Json = 
         f"Embedded {counted(count)} again. From now on, open this store with the embedder {store.embedder}."
     )
     report({"embedded": count, "embedder": store.embedder}, done, as_json)
+
+
+def export(
+    store: StoreOptions,
+    file: Annotated[str, Argument(metavar="[FILE]", help="Where to write; - is standard output.")] = "-",
+    scope: options.Scope = None,
+    all_scopes: options.AllScopes = False,
+    as_json: options.Json = False,
+) -> None:
+    """Write memories and their history as JSON lines."""
+    if file == "-" and sys.stdout.isatty():
+        raise InvalidInputError("Name a file to write, or redirect the output. To read memories, use list.")
+    with store.open() as memory:
+        whose = options.explicit_scope(memory, scope, all_scopes)
+        if file == "-":
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(encoding="utf-8", newline="\n")
+            note(f"Exported {counted(memory.export_jsonl(sys.stdout, scope=whose))}.")
+        else:
+            count = memory.export_jsonl(file, scope=whose)
+            report({"exported": count}, f"Exported {counted(count)} to {file}.", as_json)
+
+
+def import_(
+    store: StoreOptions,
+    file: Annotated[str, Argument(metavar="FILE", help="A file, a zip or its folder; - is standard input.")],
+    scope: Annotated[
+        str | None, Option("--scope", "-s", metavar="NAME", help="The scope, where the file names none.")
+    ] = None,
+    tier: options.Tier = None,
+    session: options.Session = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy"] | None, Option(help="Whether 01/02/2025 has the day or the month first.")
+    ] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="The file's encoding, such as cp1252. Detected by default.")
+    ] = None,
+    yes: options.Unasked = False,
+    as_json: options.Json = False,
+) -> None:
+    """Read chats or memories from another tool, a CSV or an export.
+
+    It reads ChatGPT's and Claude's exports, JSON messages, LangChain's and LlamaIndex's saved messages, mem0's
+    memories, the MCP memory server's file and a LangGraph store's items. The whole file is checked before
+    anything is stored. Creates the store if there is none.
+    """
+    from tiered_memory import importing
+
+    reading = importing.Reading(scope=scope, tier=tier, session=session, date_order=date_order, encoding=encoding)
+    with importing.checked(sys.stdin.buffer if file == "-" else file, reading, progress=wants_progress()) as found:
+        for reason, count in reading.skipped.items():
+            note(f"Skipped {count:,}: {reason}.")
+        for message in reading.warnings:
+            note(f"Warning: {message}")
+        with store.open(create=True) as memory:  # only now, so that a bad file creates no store
+            count = found.store(memory._engine(), progress=wants_progress())
+            memory.consolidate()
+            if scratch := sum(tiers["working"] for tiers in memory.stats().values()):
+                note(f"Warning: {counted(scratch)} will not be kept, because the working tier is scratch.")
+    if isinstance(found, importing.Export):
+        done = f"Imported {counted(count)} that the store lacked."
+    else:
+        done = f"Imported {counted(count)} into {counted(len(found.scopes), 'scope', 'scopes')}."
+    report({"imported": count}, done, as_json)

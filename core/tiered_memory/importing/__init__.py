@@ -1,55 +1,193 @@
-"""Reading memories from the files that people have. The content tells the format, never the name."""
+"""Importing the files that people have. The content tells the format, never the name.
 
-import io
-from dataclasses import dataclass
-from pathlib import Path
-from typing import IO, Final
+A file is read once, in pieces. What it holds is checked and set aside in a temporary file, and stored only
+after the last piece has passed. So a file may be far larger than RAM, and a bad one changes nothing.
+"""
 
+import logging
+import pickle
+import tempfile
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import chain
+from typing import IO, Final, TypeAlias
+
+from tqdm import tqdm
+
+from tiered_memory.arguments import NameLike, TierLike
+from tiered_memory.engine import Engine, transfer
+from tiered_memory.engine.operations import Remember
 from tiered_memory.errors import InvalidInputError
-from tiered_memory.importing import chats, files, mem0, objects, sheets
-from tiered_memory.importing.request import Request
-from tiered_memory.notes import Note
+from tiered_memory.importing import chats, files, items, sheets, stores
+from tiered_memory.importing.files import File
+from tiered_memory.importing.items import Item
+from tiered_memory.importing.reading import FORMATS, Reading, refusal
+from tiered_memory.importing.values import DateOrder
+from tiered_memory.records import Tier
 
-__all__ = ["Export", "Request", "read"]
+__all__ = ["DateOrder", "Export", "File", "Memories", "Reading", "checked", "import_file"]
 
-_EXPORTED: Final = {"format", "history"}  # keys that only an export has
+logger = logging.getLogger(__name__)
+
+Reader: TypeAlias = Callable[[Iterable[Item], Reading], Iterator[Remember]]
+
+# A JSON file goes to the first reader that recognises its first item.
+_READERS: Final[list[tuple[Callable[[Item], bool], Reader]]] = [
+    (lambda item: "memory" in item, stores.mem0),
+    (stores.is_graph, stores.graph),
+    (chats.is_message, chats.message_lists),
+    (lambda item: "mapping" in item, chats.chatgpt),
+    (lambda item: "chat_messages" in item, chats.claude),
+    (chats.is_chat_store, chats.chat_stores),
+]
+_BATCH: Final = 1_000  # memories to a commit
+_BATCH_CHARACTERS: Final = 2_000_000
+_IN_RAM: Final = 2**24  # bytes set aside before they go to disk
+_START: Final = 2**16  # characters that tell JSON from CSV
 
 
-@dataclass(frozen=True)
+class Memories:
+    """A file's memories, checked and waiting to be stored."""
+
+    def __init__(self, aside: IO[bytes]) -> None:
+        self._aside, self.count = aside, 0
+        self.scopes: set[str | None] = set()
+
+    def add(self, memory: Remember) -> None:
+        pickle.dump(memory, self._aside)
+        self.scopes.add(memory.note.scope)
+        self.count += 1
+
+    def __iter__(self) -> Iterator[Remember]:
+        self._aside.seek(0)
+        return (pickle.load(self._aside) for _ in range(self.count))
+
+    def store(self, engine: Engine, *, progress: bool) -> int:
+        """Returns how many memories the file holds, whether or not the store had them already."""
+        ids: dict[str | None, set[str]] = defaultdict(set)
+        with tqdm(desc="Importing", total=self.count, unit=" memories", disable=not progress) as bar:
+            for batch in _batches(self):
+                for scope, memories in batch.items():
+                    ids[scope].update(_commit(engine, scope, memories))
+                    bar.update(len(memories))
+        return sum(map(len, ids.values()))
+
+
 class Export:
-    """Our own format, which `import_jsonl` checks and reads."""
+    """Our own format, which the engine checks and reads."""
 
-    file: Path | IO[str]
-    request: Request
-
-    def __post_init__(self) -> None:
-        if self.request.tier or self.request.session:
+    def __init__(self, text: IO[str], lines: Iterable[Item], reading: Reading) -> None:
+        if reading.tier or reading.session:
             raise InvalidInputError("An export keeps its own tiers and sessions. Drop --tier and --session.")
+        for line in lines if reading.scope else ():
+            if str(scope := line.get("scope") or "unscoped memories") != reading.scope:
+                raise InvalidInputError(f"An export keeps its own scopes, and this one has {scope!r}. Drop --scope.")
+        self._text = text
 
-    def check(self, note: Note) -> Note:
-        """For `before_write`."""
-        if self.request.scope not in (None, note.scope):
-            raise InvalidInputError(
-                f"An export keeps its own scopes, and this one has {note.scope or 'unscoped memories'!r}. "
-                "Drop --scope."
-            )
-        return note
+    def store(self, engine: Engine, *, progress: bool) -> int:
+        """Returns how many memories were new or gained a version."""
+        return transfer.import_(engine, files.rewound(self._text), progress=progress)
 
 
-def read(file: str, request: Request) -> Export | list[Note]:
-    """Every row is checked here, so a bad one is reported before anything is stored."""
-    if files.starts_with(file, b'{"format": '):  # as we wrote it, so it can be streamed at any size
-        return Export(Path(file), request)
-    text = files.read_text(file, request)
-    if not objects.looks_like_json(text):
-        return sheets.notes(text, request)
-    if objects.first_keys(text) >= _EXPORTED:
-        return Export(io.StringIO(text, newline=None), request)
-    items = objects.items(text)
-    if items and items[0].keys() >= _EXPORTED:
-        raise InvalidInputError(
-            "An export has one memory a line, not a list of them. Use the file as written."
-        )
-    return (
-        mem0.notes(items, request) if any("memory" in item for item in items) else chats.notes(items, request)
+def import_file(
+    engine: Engine,
+    file: File,
+    *,
+    scope: NameLike | None = None,
+    tier: TierLike | None = None,
+    session: NameLike | None = None,
+    date_order: DateOrder | None = None,
+    encoding: str | None = None,
+    progress: bool = False,
+) -> int:
+    """Check the whole file, then store it. Returns the number of memories."""
+    reading = Reading(
+        scope=scope,
+        tier=tier,
+        session=session,
+        date_order=date_order,
+        encoding=encoding,
+        before_write=engine.options.before_write,
     )
+    with checked(file, reading, progress=progress) as found:
+        for message in reading.warnings:
+            warnings.warn(message, stacklevel=3)
+        for reason, count in reading.skipped.items():
+            logger.info("Skipped %d: %s.", count, reason)
+        return found.store(engine, progress=progress)
+
+
+@contextmanager
+def checked(file: File, reading: Reading, *, progress: bool = False) -> Iterator[Memories | Export]:
+    with files.opened(file) as parts, tempfile.SpooledTemporaryFile(_IN_RAM) as aside:
+        with files.explaining_failures():
+            found = _check(parts, reading, Memories(aside), progress)
+        yield found
+
+
+def _check(parts: list[files.Part], reading: Reading, memories: Memories, progress: bool) -> Memories | Export:
+    total, done = sum(part.size for part in parts), 0
+    with tqdm(desc="Checking", total=total, unit="B", unit_scale=True, disable=not progress) as bar:
+        for part in parts:
+            text = files.as_text(part, reading)
+            found = _read(text, part.name, reading)
+            if isinstance(found, Export):
+                return found
+            for memory in found:
+                memories.add(memory)
+                bar.update(max(done + part.data.tell() - bar.n, 0))
+            done += part.size
+            bar.update(done - bar.n)
+    return memories
+
+
+def _read(text: IO[str], name: str, reading: Reading) -> Iterable[Remember] | Export:
+    start = files.rewound(text).read(_START)
+    if not start.strip() and len(start) < _START:
+        reading.warn("The file is empty.")  # as is the export of an empty scope
+        return []
+    if not items.looks_like_json(start):
+        return sheets.read(text, reading)
+    rest = items.read(text, reading, name)
+    if (first := next(rest, None)) is None:
+        return []
+    if first.keys() >= {"format", "history"}:
+        if first.group is not None:
+            raise InvalidInputError("An export has one memory a line, not a list of them. Use the file as written.")
+        return Export(text, chain([first], rest), reading)
+    for recognises, reader in _READERS:
+        if recognises(first):
+            return reader(chain([first], rest), reading)
+    raise refusal(first.place, f"an object with the keys {list(first)!r:.100} is in no known format. {FORMATS}")
+
+
+def _batches(memories: Iterable[Remember]) -> Iterator[dict[str | None, list[Remember]]]:
+    """By scope, and small enough that their texts and vectors take little RAM."""
+    batch: dict[str | None, list[Remember]] = defaultdict(list)
+    count = characters = 0
+    for memory in memories:
+        batch[memory.note.scope].append(memory)
+        count, characters = count + 1, characters + len(memory.note.text)
+        if count == _BATCH or characters >= _BATCH_CHARACTERS:
+            yield batch
+            batch, count, characters = defaultdict(list), 0, 0
+    yield batch
+
+
+def _commit(engine: Engine, scope: str | None, memories: list[Remember]) -> list[str]:
+    """Returns their ids."""
+    snapshot = engine.snapshot(address := engine.address(scope))
+    held, wanted = [], []
+    for memory in memories:
+        note = memory.note
+        # A turn's id comes from its words. One that is here already may since have been corrected or withheld.
+        if "role" in memory.marks and note.id and snapshot.get(note.id):
+            held.append(note.id)
+        elif note.tier is None and engine.options.default_tier is not Tier.SEMANTIC:  # scratch would not last
+            wanted.append(replace(memory, note=note.model_copy(update={"tier": Tier.SEMANTIC})))
+        else:
+            wanted.append(memory)
+    return held + [entry.id for entry in (engine.commit(address, wanted) if wanted else ())]

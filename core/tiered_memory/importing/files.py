@@ -1,61 +1,148 @@
-"""From a path, or standard input, to text."""
+"""From a path or a stream to text that can be read in pieces, and read again."""
 
 import codecs
+import io
+import os
 import re
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Final, TypeVar
+from typing import IO, Final, NamedTuple, TypeAlias
 
 import chardet
 
 from tiered_memory.errors import InvalidInputError
-from tiered_memory.importing.request import Request
+from tiered_memory.importing.reading import FORMATS, Reading
 
-T = TypeVar("T")
+File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
-MAX_BYTES: Final = 100_000_000
-MAX_ITEMS: Final = 1_000_000  # rows or JSON objects, which are all held in RAM
+MAX_BYTES: Final = 20 * 10**9  # in all, once unpacked
+MAX_PIECE: Final = 100_000_000  # the characters of one line or one JSON object, which is held in RAM whole
+
+_CHUNK: Final = 2**20
+_GUESSED_UP_TO: Final = 100_000_000  # bytes. Only programs write larger files, and they write UTF-8
+# Plain ASCII can pass for these: "ana+Shopping-2024@example.com" is valid UTF-7.
+_NEVER_GUESSED: Final = ("utf-7", "hz")
+# ChatGPT splits a large export into conversations-000.json, conversations-001.json and so on.
+_CHATS: Final = re.compile(r"conversations(-\d+)?\.json")
 
 
-def starts_with(file: str, prefix: bytes) -> bool:
-    """False for a pipe, which can be read only once."""
-    return file != "-" and Path(file).expanduser().is_file() and _read(file, len(prefix)) == prefix
+class Part(NamedTuple):
+    """A file. One that is part of an export, a zip or a folder, has a `name`."""
+
+    data: IO[bytes]
+    size: int
+    name: str = ""
 
 
-def read_text(file: str, request: Request) -> str:
-    data = _read(file, MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise InvalidInputError(f"The file is larger than the limit of {MAX_BYTES // 10**6} MB. Split it.")
-    encoding = request.encoding or chardet.detect(data, max_bytes=MAX_BYTES, prefer_superset=True)["encoding"]
-    if encoding is None:
-        raise InvalidInputError("The file is not text. Save it as CSV or JSON, or name its --encoding.")
+@contextmanager
+def opened(file: File) -> Iterator[list[Part]]:
+    with ExitStack() as stack:
+        with explaining_failures():
+            parts = _parts(file, stack)
+        _check_size(sum(part.size for part in parts))
+        yield parts
+
+
+@contextmanager
+def explaining_failures() -> Iterator[None]:
     try:
-        text = data.decode(encoding)
-    except (LookupError, UnicodeError) as error:
-        raise InvalidInputError(
-            f"Cannot read the file as {encoding}: {error}. Name its --encoding."
-        ) from None
-    if not (request.encoding or text.isascii() or codecs.lookup(encoding).name.startswith("utf")):
-        request.remark(
-            f"Read the file as {encoding}, which is a guess. If letters look wrong, pass --encoding."
-        )
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    fenced = re.fullmatch(r"```\w*(\n.*\n)```", text.rstrip(), re.DOTALL)  # as copied from a chat
-    return fenced[1] if fenced else text
-
-
-def bounded(items: Iterable[T], kind: str) -> Iterator[T]:
-    for number, item in enumerate(items):
-        if number == MAX_ITEMS:
-            raise InvalidInputError(f"The file has more than the limit of {MAX_ITEMS:,} {kind}. Split it.")
-        yield item
-
-
-def _read(file: str, size: int) -> bytes:
-    try:
-        with nullcontext(sys.stdin.buffer) if file == "-" else Path(file).expanduser().open("rb") as source:
-            return source.read(size)
+        yield
     except OSError as error:
-        raise InvalidInputError(f"Cannot read {file}: {error.strerror}.") from error
+        raise InvalidInputError(
+            f"Cannot read {error.filename or 'the file'}: {error.strerror or error}."
+        ) from error
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise InvalidInputError(f"The zip is damaged or cut short ({error}). Download it again.") from None
+    except UnicodeError as error:
+        raise InvalidInputError(f"Cannot read the file: {error}. Name its --encoding.") from None
+
+
+def as_text(part: Part, reading: Reading) -> IO[str]:
+    try:
+        text = io.TextIOWrapper(part.data, reading.encoding or _encoding(part, reading))
+    except LookupError as error:
+        raise InvalidInputError(f"Cannot read the file: {error}. Name its --encoding.") from None
+    if rewound(text).read(3) == "```":  # as copied from a chat
+        fenced = re.fullmatch(r"\w*(\n.*\n)```", text.read(MAX_PIECE).rstrip(), re.DOTALL)
+        if fenced and not text.read(1):
+            text.detach()  # or dropping it would close the file
+            return io.StringIO(fenced[1])
+    return text
+
+
+def rewound(text: IO[str]) -> IO[str]:
+    """At its start, past any byte order mark."""
+    text.seek(0)
+    if text.read(1) != "\ufeff":
+        text.seek(0)
+    return text
+
+
+def lines(text: IO[str]) -> Iterator[str]:
+    rewound(text)
+    while line := text.readline(MAX_PIECE):
+        if len(line) == MAX_PIECE:
+            raise InvalidInputError(f"A line is longer than the limit of {MAX_PIECE:,} characters. Split it.")
+        yield line
+
+
+def _parts(file: File, stack: ExitStack) -> list[Part]:
+    if isinstance(file, str | os.PathLike):
+        path = Path(file).expanduser()
+        if path.is_dir():  # some browsers unpack a zip as they download it
+            chats = [each for each in sorted(path.iterdir()) if _CHATS.fullmatch(each.name)]
+            return _export([Part(stack.enter_context(p.open("rb")), p.stat().st_size, p.name) for p in chats])
+        data: IO[bytes] = stack.enter_context(path.open("rb"))
+        data = data if path.is_file() else _copy(data, stack)
+    elif hasattr(file, "read") and file.read(0) == b"":
+        data = _copy(file, stack)
+    else:
+        raise InvalidInputError('file must be a path, or a file open for bytes, as with mode "rb".')
+    if data.read(4) != b"PK\x03\x04":
+        return [Part(data, data.seek(0, os.SEEK_END))]
+    archive = stack.enter_context(zipfile.ZipFile(data))
+    names = sorted(name for name in archive.namelist() if _CHATS.fullmatch(name.rpartition("/")[2]))
+    try:
+        return _export([Part(stack.enter_context(archive.open(n)), archive.getinfo(n).file_size, n) for n in names])
+    except RuntimeError as error:  # a password, or a kind of compression that Python lacks
+        raise InvalidInputError(f"Cannot open the zip: {error}. Unpack it, and import its folder.") from None
+
+
+def _export(parts: list[Part]) -> list[Part]:
+    if not parts:
+        raise InvalidInputError(f"This zip or folder holds no conversations.json. {FORMATS}.")
+    return parts
+
+
+def _copy(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:
+    """A pipe can be read only once, and a caller's file is not ours to rewind or close."""
+    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    while chunk := stream.read(_CHUNK):
+        _check_size(copy.tell() + len(chunk))
+        copy.write(chunk)
+    copy.seek(0)
+    return copy
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InvalidInputError(f"The file is larger than the limit of {MAX_BYTES // 10**9} GB. Split it.")
+
+
+def _encoding(part: Part, reading: Reading) -> str:
+    if part.name or part.size > _GUESSED_UP_TO:
+        return "utf-8"
+    part.data.seek(0)
+    data = part.data.read()
+    encoding = chardet.detect(
+        data, max_bytes=_GUESSED_UP_TO, prefer_superset=True, exclude_encodings=_NEVER_GUESSED
+    )["encoding"]
+    if encoding is None:
+        raise InvalidInputError(f"The file is not text. If it is, name its --encoding. {FORMATS}.")
+    if not (data.isascii() or codecs.lookup(encoding).name.startswith("utf")):
+        reading.warn(f"Read the file as {encoding}, which is a guess. If letters look wrong, pass --encoding.")
+    return encoding

@@ -1,19 +1,19 @@
 """A CSV whose columns are `remember`'s fields."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from difflib import get_close_matches
 from itertools import islice, zip_longest
-from typing import Final, NamedTuple
+from typing import IO, Final, NamedTuple
 
+from tiered_memory.engine.operations import Remember
 from tiered_memory.entry import digest
 from tiered_memory.errors import InvalidInputError
-from tiered_memory.importing.cells import read_field
-from tiered_memory.importing.files import MAX_BYTES, bounded
-from tiered_memory.importing.request import Request, bad_line
-from tiered_memory.importing.times import evident_order
+from tiered_memory.importing import files
+from tiered_memory.importing.reading import FORMATS, Reading, refusal
+from tiered_memory.importing.values import evident_order, read_field
 from tiered_memory.notes import Note
 from tiered_memory.records import Tier
 
@@ -31,24 +31,18 @@ class _Header(NamedTuple):
     names: list[str]
 
 
-def notes(text: str, request: Request) -> list[Note]:
-    if not text.strip():
-        request.remark("The file is empty.")  # as is the export of an empty scope
-        return []
-    csv.field_size_limit(MAX_BYTES)  # so that a long text meets our own limit, and our own message
-    lines = io.StringIO(text)
-    header = _header(lines, request)
-    rows = [(line, _named(line, cells, header)) for line, cells in bounded(_rows(lines, header), "rows")]
-    order = request.date_order or evident_order(row.get("at", "") for _, row in rows)
-    return [
-        _repeatable(
-            request.note(line, {name: read_field(line, name, cell, order) for name, cell in row.items()})
-        )
-        for line, row in rows
-    ]
+def read(text: IO[str], reading: Reading) -> Iterator[Remember]:
+    csv.field_size_limit(files.MAX_PIECE)  # so that a long text meets our own limit, and our own message
+    header = _header(files.lines(text), reading)
+    order = reading.date_order
+    if order is None and "at" in header.names:
+        order = evident_order(row["at"] for _, row in _rows(text, header))
+    for place, row in _rows(text, header):
+        fields = {name: read_field(place, name, cell, order) for name, cell in row.items()}
+        yield _repeatable(reading.memory(place, fields))
 
 
-def _header(lines: Iterator[str], request: Request) -> _Header:
+def _header(lines: Iterator[str], reading: Reading) -> _Header:
     """The first line with a column named text. Its delimiter is the one that reveals the most fields."""
     titled = False
     for number, line in enumerate(islice(lines, _HEADER_WITHIN), 1):
@@ -62,70 +56,73 @@ def _header(lines: Iterator[str], request: Request) -> _Header:
         if "text" not in (names := splits[delimiter]):
             titled = titled or any(names)
             continue
-        _check_columns(number, names, request)
+        _check_columns(f"line {number}", names, reading)
         if titled:
-            request.remark(f"Skipped what stands above the header on line {number}.")
+            reading.warn(f"Skipped what stands above the header on line {number}.")
         return _Header(number, delimiter, names)
     raise InvalidInputError(
-        "The file is not JSON, nor a CSV with a column named text. "
-        f"Add a header line that names the columns, from: {', '.join(FIELDS)}."
+        f"The file is not JSON, nor a CSV with a column named text. {FORMATS}. "
+        f"A CSV needs a header line that names its columns, from: {', '.join(FIELDS)}."
     )
 
 
-def _check_columns(line: int, names: list[str], request: Request) -> None:
+def _check_columns(place: str, names: list[str], reading: Reading) -> None:
     """A column that is no field is left out, unless it was likely meant as one."""
     absent = [field for field in FIELDS if field not in names]
     others = [name for name in names if name and name not in FIELDS]
     for name in others:
         meant = ["scope"] if _OWNER.fullmatch(name) else get_close_matches(name[:60], absent, 1, 0.75)
         if meant and meant[0] in absent:
-            raise bad_line(
-                line, f"the column {name[:60]!r} is not a field. Rename it to {meant[0]}, or remove it"
+            raise refusal(
+                place, f"the column {name[:60]!r} is not a field. Rename it to {meant[0]}, or remove it"
             )
     for field in FIELDS:
         if names.count(field) > 1:
-            raise bad_line(line, f"two columns are named {field}. Remove one")
+            raise refusal(place, f"two columns are named {field}. Remove one")
     if others:
-        request.remark(f"Left out the columns {', '.join(others):.200}. The fields are {', '.join(FIELDS)}.")
+        reading.warn(f"Left out the columns {', '.join(others):.200}. The fields are {', '.join(FIELDS)}.")
 
 
 def _names(cells: list[str]) -> list[str]:
     return [cell.strip().lower() for cell in cells]
 
 
-def _rows(lines: Iterator[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
+def _rows(text: IO[str], header: _Header) -> Iterator[tuple[str, dict[str, str]]]:
     """Each with the line on which it starts. Blank rows and repeats of the header are left out."""
+    lines = islice(files.lines(text), header.line, None)
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
-    line = header.line + 1
+    place = f"line {header.line + 1}"
     try:
         for cells in reader:
             if any(names := _names(cells)) and names != header.names:
-                yield line, cells
-            line = header.line + reader.line_num + 1
+                yield place, _named(place, cells, header)
+            place = f"line {header.line + reader.line_num + 1}"
     except csv.Error as error:
-        raise bad_line(
-            line, f'a quote is out of place ({error}). Inside a quoted cell, write " as ""'
+        raise refusal(
+            place, f'a quote is out of place ({error}). Inside a quoted cell, write " as ""'
         ) from None
 
 
-def _named(line: int, cells: list[str], header: _Header) -> dict[str, str]:
+def _named(place: str, cells: list[str], header: _Header) -> dict[str, str]:
     row = {}
     for name, cell in zip_longest(header.names, cells):
         if cell is None and name in ("text", "scope"):
-            raise bad_line(line, f"the row ends before its {name}. Complete it or remove it")
+            raise refusal(place, f"the row ends before its {name}. Complete it or remove it")
         if name in FIELDS:
             row[name] = cell or ""
         elif not name and cell and cell.strip():
-            raise bad_line(
-                line,
+            raise refusal(
+                place,
                 f"{cell[:60]!r} is in a column without a name. "
                 f"Name or remove the column, or put quotes around a value that holds {header.delimiter!r}",
             )
     return row
 
 
-def _repeatable(note: Note) -> Note:
+def _repeatable(memory: Remember) -> Remember:
     """An undated episode would take its id from the time of each import, and so be stored again."""
+    note = memory.note
     if note.tier is Tier.EPISODIC and note.id is None and note.at is None:
-        return note.model_copy(update={"id": digest(note.text, note.speaker, note.session)})
-    return note
+        id = digest(note.text, note.speaker, note.session)
+        return replace(memory, note=note.model_copy(update={"id": id}))
+    return memory

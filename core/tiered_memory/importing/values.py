@@ -1,13 +1,18 @@
-"""Dates and durations as people write them. What could mean two things is refused."""
+"""Values as people write them, in a cell or on the command line. What could mean two things is refused."""
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Final, Literal, TypeAlias
+from functools import partial
+from typing import Any, Final, Literal, TypeAlias
 
 from dateutil import parser
 from pydantic import TypeAdapter
+
+from tiered_memory.errors import InvalidInputError
+from tiered_memory.records import Tier
 
 DateOrder: TypeAlias = Literal["dmy", "mdy"]
 
@@ -26,6 +31,81 @@ _SECONDS: Final = {
     }.items()
     for name in names.split()
 }
+# How databases and data frames write an empty cell.
+_NOTHING: Final = frozenset(
+    ["", "-", "NULL", "null", "None", "NaN", "nan", "NaT", "NA", "N/A", "n/a", "#N/A", r"\N"]
+)
+_TRUTH: Final = {
+    **dict.fromkeys(["true", "t", "yes", "y", "on", "1", "1.0", "x"], True),
+    **dict.fromkeys(["false", "f", "no", "n", "off", "0", "0.0"], False),
+}
+
+
+def read_field(place: str, field: str, cell: str, order: DateOrder | None) -> Any:
+    """None for an empty cell. A value that cannot be read is reported with its place."""
+    cell = cell.strip()
+    if not cell or (cell in _NOTHING and field not in ("text", "scope")):
+        return None
+    try:
+        return read_cell(field, cell, order)
+    except ValueError as error:
+        raise InvalidInputError(f"{place}: {field} {cell[:60]!r} {error}.") from None
+
+
+def read_cell(field: str, cell: str, order: DateOrder | None = None) -> Any:
+    """A ValueError finishes a sentence that starts with the value."""
+    readers: dict[str, Callable[[str], Any]] = {
+        "scope": _scope,
+        "id": _key,
+        "tier": _tier,
+        "importance": _importance,
+        "metadata": _metadata,
+        "at": partial(read_time, order=order),
+        "ttl": read_duration,
+        "pinned": _truth,
+    }
+    return readers.get(field, str)(cell)
+
+
+def _scope(cell: str) -> str:
+    if cell in _NOTHING:
+        raise ValueError("looks like a missing value. Name the scope, or leave the cell empty")
+    return _key(cell)
+
+
+def _key(cell: str) -> str:
+    if re.fullmatch(r"\d[.,]\d+E\+\d+", cell):  # two users' numbers may have been rounded to the same one
+        raise ValueError(
+            "is a number that a spreadsheet has rounded. Format the column as text, and fill it again"
+        )
+    return cell
+
+
+def _tier(cell: str) -> Tier:
+    with suppress(ValueError):
+        return Tier(re.sub(r"[\s-]+", "_", cell.lower()))
+    raise ValueError(f"is not a tier. Use one of {', '.join(Tier)}")
+
+
+def _importance(cell: str) -> float:
+    with suppress(ValueError):
+        number = float(cell.removesuffix("%").replace(",", ".")) / (100 if cell.endswith("%") else 1)
+        if 0 <= number <= 1:
+            return number
+    raise ValueError("must be a number from 0 to 1, such as 0.8 or 80%")
+
+
+def _metadata(cell: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(cell), dict):
+            return value
+    raise ValueError('must be a JSON object, such as {"topic": "food"}')
+
+
+def _truth(cell: str) -> bool:
+    if cell.lower() not in _TRUTH:
+        raise ValueError("must be true or false")
+    return _TRUTH[cell.lower()]
 
 
 def read_time(text: str, order: DateOrder | None = None) -> datetime:
@@ -33,9 +113,8 @@ def read_time(text: str, order: DateOrder | None = None) -> datetime:
         return datetime.fromtimestamp(float(text) / (1000 if unix["milliseconds"] else 1), UTC)
     with suppress(ValueError):
         return datetime.fromisoformat(text)
-    if len(text) > _LONGEST or re.fullmatch(
-        r"[\d]+([.,]\d+)?", text
-    ):  # such as a spreadsheet's count of days
+    # A bare number may be a spreadsheet's count of days.
+    if len(text) > _LONGEST or re.fullmatch(r"\d+([.,]\d+)?", text):
         raise ValueError(f"is not a date. {_ADVICE}")
     text = _NUMERIC_DATE.sub(lambda date: _spelt_out(date, order), text)
     text = re.sub(r"(GMT|UTC) ?(?=[+-]\d)", "", text)  # dateutil would take GMT+2 for two hours behind

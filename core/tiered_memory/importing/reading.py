@@ -1,0 +1,73 @@
+"""One reading of one file: what the user said about it, and what they should be told.
+
+Every reader turns its format into `Remember` operations through `Reading.memory`.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, Final
+
+from tiered_memory import arguments
+from tiered_memory.arguments import NameLike, TierLike
+from tiered_memory.engine.operations import Marks, Remember
+from tiered_memory.errors import InvalidInputError
+from tiered_memory.importing.values import DateOrder
+from tiered_memory.notes import BeforeWrite, as_note, screen
+
+FORMATS: Final = (
+    "What can be imported: a ChatGPT or Claude export (the zip, its folder or its conversations.json); "
+    'JSON messages with a "role" and a "content"; LangChain\'s or LlamaIndex\'s saved messages; '
+    "the result of mem0's get_all; the MCP memory server's file; the items of a LangGraph store; "
+    "a CSV with a column named text; and our own export"
+)
+
+_date_order: Final = arguments.Check[DateOrder](DateOrder)
+
+
+class Reading:
+    def __init__(
+        self,
+        *,
+        scope: NameLike | None = None,
+        tier: TierLike | None = None,
+        session: NameLike | None = None,
+        date_order: DateOrder | None = None,
+        encoding: str | None = None,
+        before_write: BeforeWrite | None = None,
+    ) -> None:
+        self.scope = arguments.name.optional("scope", scope)
+        self.tier = arguments.tier.optional("tier", tier)
+        self.session = arguments.name.optional("session", session)
+        self.date_order = _date_order.optional("date_order", date_order)
+        self.encoding = arguments.name.optional("encoding", encoding)
+        self._before_write = before_write
+        self.warnings: list[str] = []  # guesses and gaps that the user may need to act on
+        self.skipped = Counter[str]()  # how much was left out as a matter of course, by the reason
+        self._owners: dict[str | None, str] = {}
+
+    def memory(self, place: str, fields: Mapping[str, Any], marks: Marks | None = None) -> Remember:
+        """The user's options fill in the fields that the file leaves out. `place` is for errors."""
+        defaults = {"scope": self.scope, "tier": self.tier, "session": self.session}
+        given = {name: value for name, value in fields.items() if value is not None}
+        note = as_note(defaults | given, f"{place}:")
+        if self.scope not in (None, note.scope):
+            raise refusal(
+                place, f"its scope is {note.scope!r}, not {self.scope!r}. Drop --scope to keep them"
+            )
+        return Remember(screen(note, self._before_write, f"{place}:"), marks=marks or {})
+
+    def scope_for(self, place: str, owner: str, own_scope: str | None) -> str | None:
+        """For formats that name owners in their own way. The user may rename one, but never merge two."""
+        scope = self.scope or own_scope
+        if (other := self._owners.setdefault(scope, owner)) != owner:
+            fix = "Drop --scope to keep them apart" if self.scope else "Rename one of them"
+            raise refusal(place, f"{owner} would share the scope {scope!r} with {other}. {fix}")
+        return scope
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+
+def refusal(place: str, problem: str) -> InvalidInputError:
+    return InvalidInputError(f"{place}: {problem}.")

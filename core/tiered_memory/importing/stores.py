@@ -1,0 +1,75 @@
+"""What other memory stores hold: mem0, the MCP memory server and LangGraph's stores."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Final
+
+from tiered_memory.engine.operations import Marks, Remember
+from tiered_memory.importing.items import Item
+from tiered_memory.importing.reading import Reading, refusal
+
+_KEPT: Final = ("agent_id", "run_id", "actor_id", "role", "attributed_to", "categories")  # as metadata
+_BY_MODEL: Final[Marks] = {"by_model": True}  # so that none is taken for the user's standing instruction
+
+
+def mem0(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
+    """What `get_all` returns."""
+    now = datetime.now(UTC)
+    for item in items:
+        scope = reading.scope_for(item.place, *_mem0_owner(item))
+        text, metadata = item.get("memory"), item.get("metadata") or {}
+        if not isinstance(text, str) or not isinstance(metadata, dict):
+            raise refusal(
+                item.place, 'each of mem0\'s results has a text as "memory", and an object or null as "metadata"'
+            )
+        last_day = item.time("expiration_date", order=reading.date_order)
+        ttl = last_day.replace(tzinfo=UTC) - now + timedelta(days=1) if last_day else None
+        if ttl is not None and ttl <= timedelta(0):
+            reading.skipped["past the expiration date"] += 1
+            continue
+        fields = {
+            "text": text,
+            "id": item.get("id"),
+            "scope": scope,
+            "session": item.first("run_id"),
+            "at": item.time("updated_at", "created_at", order=reading.date_order),
+            "ttl": ttl,
+            "metadata": {key: item[key] for key in _KEPT if item.get(key)} | metadata,
+        }
+        yield reading.memory(item.place, fields, _BY_MODEL)
+
+
+def is_graph(item: Item) -> bool:
+    return item.get("type") in ("entity", "relation") or item.keys() == {"entities", "relations"}
+
+
+def graph(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
+    """The MCP memory server's file, or what its `read_graph` returns. Each observation and relation is a fact."""
+    for item in items:
+        for part in [*item.each("entities"), *item.each("relations")] if "entities" in item else [item]:
+            match part:
+                case {"name": str(name), "entityType": str(kind), "observations": list(seen)} if all(
+                    isinstance(each, str) for each in seen
+                ):
+                    texts = [f"{name}: {each}" for each in seen if each.strip()] or [f"{name}: {kind}"]
+                    metadata = {"entity": name, "entity_type": kind}
+                case {"from": str(name), "relationType": str(kind), "to": str(other)}:
+                    texts = [f"{name} {kind.replace('_', ' ')} {other}"]
+                    metadata = {"entity": name, "relation": kind, "to": other}
+                case _:
+                    raise refusal(
+                        part.place,
+                        'an entity has a "name", an "entityType" and texts as "observations", '
+                        'and a relation has a "from", a "to" and a "relationType"',
+                    )
+            for text in texts:
+                yield reading.memory(part.place, {"text": text, "metadata": metadata}, _BY_MODEL)
+
+
+def _mem0_owner(item: Item) -> tuple[str, str | None]:
+    """Who they are, and their scope. With no user named, each run of an agent may be another person."""
+    if (user := item.first("user_id")) is not None:
+        return f"the user {user}", str(user)
+    ids = {kind: item.first(f"{kind}_id") for kind in ("agent", "run")}
+    scope = "/".join(f"{kind}:{id}" for kind, id in ids.items() if id is not None)
+    return (f"the agent or run {scope}", scope) if scope else ("nobody", None)
