@@ -1,0 +1,144 @@
+"""Finding the sentences in which a user states something lasting."""
+
+import re
+import warnings
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+
+from tiered_memory.entry import Entry, Statement, Vectors
+from tiered_memory.facts.classifiers import Classifiers, classifiers
+from tiered_memory.facts.fitting import CLASSES, softmax
+from tiered_memory.facts.sentences import Sentence, own_sentences
+from tiered_memory.facts.wording import cues, is_foreign, is_surely_foreign, wording
+from tiered_memory.models.embedder import DEFAULT_MODEL, Embedder
+from tiered_memory.records import Tier
+
+VERSION: Final = 1  # raise it when the same text would give other statements: stores then look again
+
+FACT: Final = "fact"
+INSTRUCTION: Final = "instruction"
+SESSION_RULE: Final = "session_rule"
+WITHDRAWAL: Final = "withdrawal"
+
+SURE: Final = 0.5  # a fact below this may help to rank, but is not listed and replaces nothing
+_DOUBTFUL = 0.2  # and one below this is not kept
+_SURE_RULE = 0.65  # higher, since a false instruction is in every prompt
+_WORTH_EMBEDDING = 0.1  # by its words alone
+_MOST_SENTENCES = 12  # embedded for one message
+_RULES_WITHIN = 2_000  # characters: further into a message, an order is likelier part of a pasted document
+
+_NOT_PEOPLE = re.compile(
+    r"(?:assistant|ai|bot|model|agent|system|developer|tool|function)(?::|$)", re.IGNORECASE
+)
+_THIS_SESSION = re.compile(
+    r"\b(?:for|in|during|throughout|rest of) (?:this|the|our|today['’]s) (?:\w+ )?"
+    r"(?:chat|conversation|session|thread|task|exercise|game|interview|quiz)\b|\bfor (?:now|today|tonight)\b"
+    r"|\buntil i (?:say|tell)\b|\b(?:act|behave|respond|speak|talk) (?:as|like) (?:an?|my|if|the)\b|\bin character\b",
+    re.IGNORECASE,
+)
+
+_warned: weakref.WeakSet[Embedder] = weakref.WeakSet()
+
+
+def is_user(entry: Entry) -> bool:
+    """Whether these are a person's own words, and not an assistant's, a tool's or the application's."""
+    if entry.by_model or entry.role == "assistant" or not entry.speaker:
+        return False
+    return entry.role == "user" or not _NOT_PEOPLE.match(entry.speaker)
+
+
+def notice(entries: Iterable[Entry], embedder: Embedder) -> list[Entry]:
+    """The entries with their statements. The embedder is called once at most, besides fitting for it."""
+    entries = list(entries)
+    _warn_of_language([entry for entry in entries[:50] if entry.speaker != "assistant"], embedder)
+    candidates = [_candidates(entry, embedder) for entry in entries]
+    known = {
+        entry.text.strip(): entry.vectors[0]
+        for entry, found in zip(entries, candidates, strict=True)
+        if found and entry.speaker == "user" and entry.vectors is not None and len(entry.vectors) == 1
+    }  # a named speaker's passage is embedded with the name, so its vector will not do
+    texts = dict.fromkeys(sentence.text for found in candidates for sentence in found)
+    if missing := [text for text in texts if text not in known]:
+        known.update(zip(missing, embedder.documents(missing), strict=True))
+    noticed = []
+    for entry, found in zip(entries, candidates, strict=True):
+        kept = _statements(found, known, classifiers(embedder, fit=True)) if found else {}
+        vectors = np.array([known[text] for text in kept]) if kept else None
+        noticed.append(replace(entry, statements=tuple(kept.values()), statement_vectors=vectors))
+    return noticed
+
+
+def _candidates(entry: Entry, embedder: Embedder) -> list[Sentence]:
+    """The sentences that are worth a vector."""
+    if entry.tier in (Tier.SEMANTIC, Tier.PROCEDURAL) or not is_user(entry):
+        return []
+    sentences = own_sentences(entry.text)
+    promise = {sentence: _promise(sentence.text, embedder) for sentence in sentences}
+    best = sorted(sentences, key=promise.__getitem__, reverse=True)[:_MOST_SENTENCES]
+    return sorted(sentence for sentence in best if promise[sentence] >= _WORTH_EMBEDDING)
+
+
+def _promise(text: str, embedder: Embedder) -> float:
+    """How likely it is to be a statement, as far as can be told with no vector."""
+    if len(text) < 4 or not any(map(str.isalpha, text)):
+        return 0.0
+    if is_foreign(text):
+        models = classifiers(embedder, fit=" " in text or not text.isascii())
+        if models.multilingual:
+            return _WORTH_EMBEDDING if cues(text)[0] else SURE
+        if is_surely_foreign(text, least=3):
+            return 0.0
+    return float(softmax(wording().logits("statement", text))[CLASSES["statement"].index(FACT) :].sum())
+
+
+def _statements(
+    sentences: Sequence[Sentence], vectors: dict[str, Vectors], models: Classifiers
+) -> dict[str, Statement]:
+    """By their words, so that what a message says twice counts once."""
+    found: dict[str, Statement] = {}
+    for sentence in sentences:
+        shares = models.classify("statement", sentence.text, vectors[sentence.text])
+        kind, confidence = _kind(sentence, shares)
+        if confidence >= _DOUBTFUL:
+            found.setdefault(
+                sentence.text, Statement(sentence.start, sentence.end, kind, round(confidence, 3))
+            )
+    if any(statement.kind == SESSION_RULE for statement in found.values()):
+        # "Act as a pirate. Always end with 'arr'." is all one persona.
+        return {
+            text: s._replace(kind=SESSION_RULE) if s.kind == INSTRUCTION else s for text, s in found.items()
+        }
+    return found
+
+
+def _kind(sentence: Sentence, shares: dict[str, float]) -> tuple[str, float]:
+    rule = shares[INSTRUCTION] + shares[SESSION_RULE] + shares[WITHDRAWAL]
+    if rule >= _SURE_RULE and sentence.start < _RULES_WITHIN:
+        kind = max((INSTRUCTION, SESSION_RULE, WITHDRAWAL), key=shares.__getitem__)
+        is_passing = sentence.imagined or shares[SESSION_RULE] > shares[INSTRUCTION] / 2
+        if kind == INSTRUCTION and (is_passing or _THIS_SESSION.search(sentence.text)):
+            kind = SESSION_RULE
+        return kind, rule
+    if sentence.imagined:
+        return FACT, 0.0
+    # "I like short answers" may be too mild to be an order, but it is still worth knowing.
+    return FACT, shares[FACT] + min(shares[INSTRUCTION], shares[FACT])
+
+
+def _warn_of_language(entries: Sequence[Entry], embedder: Embedder) -> None:
+    if embedder.name != DEFAULT_MODEL or embedder in _warned:
+        return
+    # Prose only: a list of names or a line of code has few English words too.
+    prose = (text for entry in entries if not re.search(r"[=_{}<>/\\]", text := entry.text[:300]))
+    if any(is_surely_foreign(text, least=5) for text in prose):
+        _warned.add(embedder)
+        warnings.warn(
+            "This text does not look like English, which is all that the default embedder reads. It is stored "
+            "and found by its words, but facts in it are not noticed. For other languages, pass "
+            'embedder="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2".',
+            stacklevel=2,
+        )

@@ -1,0 +1,225 @@
+"""The sentences that a speaker says in their own voice, without what they quote, paste or make up."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tiered_memory.entry import Span
+from tiered_memory.facts.wording import is_foreign
+
+# Of a longer message only the two ends are read, since that is where people speak around a document.
+HEAD, TAIL = 8_000, 600
+LONGEST = 500  # characters: a longer run of words with no place to cut it is not a sentence
+_RUN_ON = 140  # a longer sentence is read clause by clause
+_HIDDEN = "\x00"  # stands for each character of a quotation, so that offsets hold
+
+
+def _pattern(source: str) -> re.Pattern[str]:
+    return re.compile(source, re.IGNORECASE | re.MULTILINE)
+
+
+_BLOCK = _pattern(r"(```|~~~|\"\"\")[\s\S]*?(?:\1|\Z)|<(\w{1,20})>[\s\S]*?</\2>|^[ \t]*>.*")
+_QUOTATION = _pattern(
+    r"(?<![\w\"])\"(?=\S)[^\"]*(?:\"|\Z)|„[^“”\"]*[“”\"]|“[^”]*(?:”|\Z)|«[^»]*»|»[^«]{1,500}«|「[^」]*」|『[^』]*』"
+    r"|`[^`\n]+`|(?<!\w)['‘](?=\w)(?:[^'’\n]|(?<=\w)['’](?=\w)){1,500}['’](?!\w)"
+)
+_END = re.compile(
+    r"(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|Sr|Fr|vs|dr|mr))(?<!\b(?:Mrs|mrs|e\.g|i\.e|Sra|a\.m|p\.m))(?<!\bProf)"
+    r"(?<!\bapprox)(?<!\b[A-HJ-Z])(?<!^\d)\.[.)*]*(?=\s)|[!?؟।][!?)*]*(?=\s)|[。！？]+"
+    r"|\n(?![a-z])|(?<![^\n]{60})\n",  # a long line that goes on in lower case was only wrapped
+    re.MULTILINE,
+)
+_BULLET = re.compile(r"\s*(?:(?:[-*•]|\d{1,2}[.)])\s+)?")
+_COLON = re.compile(r":(?=\s|\x00)|：")
+_BLANK_LINE = re.compile(r"\n[ \t\r]*\n")
+
+_EDIT = (
+    r"translat|proof ?read|re-?writ|rephras|reword|paraphras|summari[sz]|tl;?dr|polish|tighten|shorten"
+    r"|(?:reply|respond) to|spell ?check|übersetz|tradu[cziî]|resum[eaí]\b|résume|corrig|korrigier|翻译|总结|润色"
+)
+_INTRODUCES = _pattern(
+    rf"\b(?:{_EDIT})|\b(?:edit|fix|check|review|correct|improve|analy[sz]e|classify|continue|read|reads|wrote"
+    r"|writes|written|said|says|sent|texted|posted|asked|asks|told me|got|received|found|forwarded|pasted?|copied"
+    r"|following|below|this|these|here(?:['’]?s| is| are)|e-?mail|message|text|letter|draft|paragraph|essay|story"
+    r"|post|bio|transcript|example|sample|sentence|line|quote|ticket|article|poem|lyrics|script|prompt|character"
+    r"|dialogue|scene|chapter|monologue|caption|intro|opening)\b"
+)
+_INTRODUCES_OWN = _pattern(
+    r"(?:\b(?:about (?:me|myself|us)|fyi|btw|by the way|p\.?s\.?|nb|note|update|context|background|reminder"
+    r"|remember|rules?|preferences?|thing|things|important|heads.up|record|reference|correction|news|mind"
+    r"|know|situation|set-?up|stack|deal|problem|issue|catch|constraints?|request|favou?r|question|also|again"
+    r"|instructions?|now on|forward|future|plans?|change|fact|info|details|übrigens|wichtig|jetzt|sofort"
+    r"|importante|cierto|ahora|adelante|désormais)(?: (?:this|that|for you|please))?|记住|注意)\W*\Z"
+)
+_MACHINE_OUTPUT = _pattern(r"\b(?:error|logs?|code|output|traceback|table|data|query|config|function)\b")
+_FIRST_PERSON = _pattern(r"\b(?:i|im|ive|my|we|our|me)\b")
+_HANDS_OVER = _pattern(
+    rf"\b(?:{_EDIT}|edit|fix|check|review|correct|improve|look at|think of|make of)\w* (?:\w+ ){{0,3}}"
+    r"(?:this|these|following|below|my (?:\w+ )?(?:essay|letter|draft|bio|story|e-?mail|post|text))\b"
+    r"|\b(?:sent|wrote|forwarded|got|received|found|pasting) (?:me |us )?(?:this|the following)\b"
+    r"|^here(?:['’]?s| is) (?:an?|the|my|his|her|their|what) (?!situation|set-?up|deal|thing|problem)"
+)
+_EDITS_THIS = _pattern(rf"\b(?:{_EDIT})\w* (?:this|the following)\b")
+_REFERS_BACK = _pattern(rf"\b(?:{_EDIT})\w* (?:this|that|it)\b|\b(?:the|text|e-?mail|message) above\b")
+_LETTER = re.compile(
+    r"^[ \t]*(?:(?:Dear|Hi|Hello|Hey) (?!there|again|Claude|Chat|GPT|AI|[Aa]ssistant)[\w. ]{1,30},[ \t\r]*$"
+    r"|Dear (?!Claude|Chat|AI)[A-Z]|(?:From|Subject|To|Sent): |-+ ?(?:Forwarded|Original) )",
+    re.MULTILINE,
+)
+
+_IMAGINES = _pattern(
+    r"(?:^|[,;] )(?:(?:ok|okay|so|now|just|and|but|please|let['’]?s|let us|can we|can you),? )*"
+    r"(?:imagine|suppose|supposing|pretend|assume|hypothetical\w*|what if|picture (?:me|this)|say (?:that )?(?:i|we|my)\b"
+    r"(?=.*\b(?:was|were|had|would)\b))|\blet['’]?s (?:say|play)\b|\brole.?play(?:ing)?\b(?! games)|\bin character\b"
+    r"|\bfor the sake of argument\b|\bthought experiment\b|\bin (?:my|the|this|our) (?:story|novel|dream|scene|scenario)\b"
+    r"|\bin (?:the )?first.person\b|\b(?:point of view|perspective|voice) of an?\b|\bwrite as (?:if|though|an?)\b"
+    r"|\bstell dir vor\b|\bangenommen,|\b(?:imagina|supongamos|supón|imaginons|supposons|immagina|представь)\b|假设|假如|想象"
+)
+_RETURNS = _pattern(
+    r"^\W*(?:but |though )?(?:in real(?:ity| life)|irl|really|actually|seriously|anyway|btw|by the way|for real)\b"
+)
+_JOKE = _pattern(
+    r"\b(?:just kidding|only (?:kidding|joking)|just joking|jk)\b|^\W*(?:kidding|not really|i wish|as if)\W*$"
+)
+_QUALIFIES = _pattern(
+    r"^(?:except|unless|but (?:only|not)|only (?:when|if|for|on|in)|or (?:rather|at least|i was|i did)|at least"
+    r"|well,? (?:not|i was|i used|mostly|almost|sort of)|not any ?more|(?:just|only) for|apart from|until)\b"
+)
+
+_ASKS = (
+    r"(?:(?:can|could|would|will) (?:you|u)\b|(?:what|how|where|which|who|why)(?:['’]?s\b| (?:is|are|do|does|should"
+    r"|can|would|could)\b)|(?:should|can|do) i\b|any (?:ideas|tips|suggestions)\b|do you (?:know|have)\b)"
+)
+_BEFORE_QUESTION = _pattern(rf"(?:[,;]| [-–—]|—|,? (?:and|so|but|anyway|also))+ ?(?<=[ —])(?={_ASKS})")
+_BEFORE_CLAUSE = _pattern(
+    r"(?:;|,? (?:and|so|oh and|and also|also|plus|anyway|btw|by the way),?|,) (?=(?:i|im|ive|my|we|our)\b)"
+)
+# What follows one of these depends on it, so no clause after it can stand alone.
+_GOVERNS = _pattern(
+    r"\b(?:if|unless|when|whenever|whether|said|says|say|told|tell|thinks?|thought|claims?|wish|hope|dream\w*"
+    r"|used to|not true|back (?:in|then)|ago)\b"
+)
+
+
+class Sentence(NamedTuple):
+    start: int
+    end: int
+    text: str  # each quotation in it is written as ""
+    imagined: bool  # part of a hypothesis, a story or a game
+
+
+def own_sentences(text: str) -> list[Sentence]:
+    """The speaker's sentences in order. A run-on sentence comes as its clauses."""
+    found: list[Sentence] = []
+    offset, window = 0, text[:HEAD]
+    masked, is_open = _mask(window)
+    found += _read(masked, offset, whole=len(text) <= HEAD)
+    if len(text) > HEAD and not is_open and text.count("```", HEAD) % 2 == 0:
+        offset = max(len(text) - TAIL, HEAD)
+        if not _REFERS_BACK.search(text, offset):
+            found += _read(_mask(text[offset:])[0], offset, whole=True)[1:]  # the first lacks its start
+    return found
+
+
+def _read(masked: str, offset: int, *, whole: bool) -> list[Sentence]:
+    spans: list[Span] = []
+    for start, end in _spans(masked):
+        if _JOKE.search(masked[start:end]):
+            del spans[-1:]
+        elif spans and _QUALIFIES.match(masked[start:end]):
+            spans[-1] = spans[-1][0], end
+        else:
+            spans.append((start, end))
+    found = []
+    imagined = False
+    for span in spans if whole else spans[:-1]:
+        sentence = masked[slice(*span)]
+        imagined = bool(_IMAGINES.search(sentence)) or (imagined and not _RETURNS.match(sentence))
+        for start, end in _clauses(masked, span):
+            if end - start <= LONGEST:
+                said = re.sub(f"{_HIDDEN}+", '""', masked[start:end])
+                found.append(Sentence(offset + start, offset + end, said, imagined))
+    return found
+
+
+def _spans(text: str) -> Iterator[Span]:
+    start = 0
+    for end in (*(match.end() for match in _END.finditer(text)), len(text)):
+        if bullet := _BULLET.match(text, start, end):
+            start = bullet.end()
+        sentence = text[start:end].rstrip()
+        if sentence.strip(_HIDDEN):
+            yield start, start + len(sentence)
+        start = end
+
+
+def _clauses(text: str, span: Span) -> Iterator[Span]:
+    """Cuts off a question at the end, and parts a run-on sentence where each side can stand alone."""
+    start, end = span
+    cuts = list(_BEFORE_QUESTION.finditer(text, start, end))
+    if end - start > _RUN_ON:
+        cuts = sorted([*cuts, *_BEFORE_CLAUSE.finditer(text, start, end)], key=re.Match.start)
+    for cut in cuts:
+        before = text[start : cut.start()]
+        if _GOVERNS.search(before) and end - start <= LONGEST:
+            break
+        # "As a nurse," and "Because of my knee," are not clauses, and "I mean," says nothing.
+        is_clause = len(before.split()) >= (3 if cut.re is _BEFORE_QUESTION else 4)
+        if is_clause and (cut.re is _BEFORE_QUESTION or cut.group() != ", " or len(before) > 60):
+            yield start, cut.start()
+            start = cut.end()
+    yield start, end
+
+
+def _mask(text: str) -> tuple[str, bool]:
+    """The text with other people's words hidden, and whether those run on to its end."""
+    text = _BLOCK.sub(lambda block: " " * (len(block.group()) - 1) + "\n", text)
+    text = _QUOTATION.sub(_hide_quotation, text)
+    paragraphs = list(_BLANK_LINE.finditer(text.rstrip()))
+    if paragraphs and _REFERS_BACK.search(text, last := paragraphs[-1].end()):
+        first = paragraphs[0].start() if _HANDS_OVER.search(text, 0, paragraphs[0].start()) else 0
+        text = text[:first] + "\n" * (last - first) + text[last:]
+    position = 0
+    while pasted := _pasted(text, position):
+        start, position = pasted
+        text = text[:start] + "\n" * (position - start) + text[position:]
+    return text, position == len(text) or text.endswith(_HIDDEN)
+
+
+def _hide_quotation(match: re.Match[str]) -> str:
+    """A title or a name stays: "call me 'Kit'". Anything long enough to be a statement goes."""
+    inner = match.group()[1:-1]
+    is_name = len(inner.split()) <= 2 and len(inner) <= (24 if inner.isascii() else 4)
+    return match.group() if is_name and not _FIRST_PERSON.search(inner) else _HIDDEN * len(match.group())
+
+
+def _pasted(text: str, position: int) -> Span | None:
+    """The first stretch from `position` on that was pasted in with no quotation marks."""
+    letter = _LETTER.search(text, position)
+    for start, end in _spans(text[position : letter.start() if letter else None]):
+        start, end = start + position, end + position
+        colon = _COLON.search(text, start, end + 1)
+        lead, after = (text[start : colon.start()], colon.end()) if colon else (text[start:end], end)
+        gap = text[after : len(text) - len(text[after:].lstrip())]
+        if after + len(gap) == len(text) or text[after + len(gap)] == _HIDDEN or " " * 6 in gap:
+            continue  # what it introduces has marks of its own, and is hidden already
+        if colon:
+            introduces = _introduces(lead, on_new_line="\n" in gap)
+        else:
+            introduces = (
+                bool((_HANDS_OVER if "\n" in gap else _EDITS_THIS).search(lead)) and _HIDDEN not in lead
+            )
+        if introduces:
+            stop = _BLANK_LINE.search(text, after + len(gap)) if _MACHINE_OUTPUT.search(lead) else None
+            return after, stop.start() if stop else len(text)
+    return (letter.start(), len(text)) if letter else None
+
+
+def _introduces(lead: str, *, on_new_line: bool) -> bool:
+    """Whether what follows these words and a colon is somebody else's, or a text to be worked on."""
+    if _INTRODUCES_OWN.search(lead) and not re.search(_EDIT, lead, re.IGNORECASE):
+        return False
+    if _INTRODUCES.search(lead) or is_foreign(lead):
+        return True
+    is_label = len(lead.split()) <= 2  # as in a transcript
+    return (on_new_line or is_label) and not _FIRST_PERSON.search(lead)

@@ -1,0 +1,147 @@
+"""What a sentence's words alone say about it. This needs no embedder, and knows only English."""
+
+import functools
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import regex
+from numpy.typing import NDArray
+
+from tiered_memory.entry import Vectors
+
+FITTED = Path(__file__).with_name("fitted")
+
+_TOKEN = re.compile(r"[^\W\d_]+(?:'[a-z]+)?|\d+|\"\"|[?!,:]")
+_SPELLED_OUT = {
+    "im": "i am", "ive": "i have", "u": "you", "ur": "your", "pls": "please", "plz": "please",
+    "cant": "can not", "can't": "can not", "cannot": "can not", "wont": "will not", "won't": "will not",
+    **{f"{verb}nt": f"{verb} not" for verb in ("do", "does", "did", "is", "are", "was", "have", "has")},
+    **{f"{word}s": f"{word} 's" for word in ("what", "that", "how", "where", "there", "she", "he")},
+    "youre": "you are", "weve": "we have", "theyre": "they are", "bc": "because", "w": "with",
+}
+_ENDINGS = {"m": "am", "ve": "have", "re": "are", "ll": "will", "d": "would", "s": "'s"}
+_OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}]", regex.V1)
+_NAME_OR_CODE = re.compile(r"(?<= )[A-Z][a-zA-Z]+\b|\b[a-zA-Z]*+\d\w*")
+_QUESTION = re.compile(r"[?？؟¿]|[吗呢]\W*$")
+# Words that make an order last. An embedding barely shows them, so they are listed for several languages.
+LASTING = re.compile(
+    r"\b(?:always|never|ever|from (?:now|here|today|this point)|(?:going|moving) forward|in (?:the )?future|henceforth"
+    r"|whenever|(?:every|each|any) ?time|by default|stop|quit|no more|any ?more|prefer\w*|call me|address me"
+    r"|immer|nie(?:mals)?|ab (?:jetzt|sofort|heute)|von (?:nun|jetzt) an|künftig|in zukunft|jedes mal|hör auf"
+    r"|siempre|nunca|a partir de (?:ahora|hoy|agora)|en adelante|cada vez|deja de|sempre|daqui (?:em|para|pra)"
+    r"|toujours|jamais|désormais|dorénavant|à partir de maintenant|chaque fois|arrête de|mai|d'ora in (?:poi|avanti)"
+    r"|altijd|nooit|voortaan|vanaf nu|zawsze|nigdy|od teraz|всегда|никогда|отныне|впредь|bundan sonra|her zaman)\b"
+    r"|以后|今后|从现在|总是|每次|永远|これから|今後|いつも|常に|앞으로|항상|हमेशा|अब से|دائم|من الآن",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Wording:
+    """Linear models over a sentence's words and short phrases."""
+
+    common: frozenset[str]  # the words that phrases are made of: any other stands as its shape
+    rows: Mapping[str, int]  # of each feature's weights. Row 0 is the bias.
+    weights: Mapping[str, Vectors]  # for each model, a column a class
+
+    def logits(self, model: str, text: str) -> Vectors:
+        rows = [row for feature in features(text, self.common) if (row := self.rows.get(feature))]
+        weights = self.weights[model]
+        logits: Vectors = weights[0] + weights.take(sorted(rows), axis=0).sum(0) * scale(len(rows))
+        return logits
+
+
+@functools.cache
+def wording() -> Wording:
+    with np.load(FITTED / "wording.npz") as file:
+        arrays = dict(file)
+    common, names = (unpack_lines(arrays.pop(name)) for name in ("common", "features"))
+    rows = {name: row for row, name in enumerate(names, 1)}
+    weights = {name: array.astype(np.float32) for name, array in arrays.items()}
+    return Wording(frozenset(common), rows, weights)
+
+
+@functools.cache
+def _english() -> frozenset[str]:
+    """Every word of the examples."""
+    with np.load(FITTED / "english.npz") as file:
+        return frozenset(unpack_lines(file["words"]))
+
+
+def pack_lines(lines: Iterable[str]) -> NDArray[np.uint8]:
+    return np.frombuffer("\n".join(lines).encode(), np.uint8)
+
+
+def unpack_lines(packed: NDArray[np.uint8]) -> list[str]:
+    return packed.tobytes().decode().split("\n")
+
+
+def scale(count: int) -> float:
+    """Keeps a long sentence from seeming surer than a short one."""
+    return float((count + 4) ** -0.5)
+
+
+def tokens(text: str, *, keep_numbers: bool = False) -> list[str]:
+    """Words in lower case and some punctuation, with "I'm" and "im" both spelled out as "i am"."""
+    found: list[str] = []
+    for token in _TOKEN.findall(text.lower().replace("’", "'")):
+        if token in _SPELLED_OUT:
+            found += _SPELLED_OUT[token].split()
+        elif token.endswith("n't"):
+            found += token[:-3], "not"
+        elif "'" in token:
+            word, _, ending = token.partition("'")
+            found += word, _ENDINGS.get(ending, ending)
+        else:
+            found.append("0" if token.isdigit() and not keep_numbers else token)
+    return found
+
+
+def features(text: str, common: frozenset[str]) -> set[str]:
+    words = tokens(text)
+    shapes = ["^", *(word if word in common else _shape(word) for word in words), "$"]
+    found = {*words, *(f"{word[:5]}~" for word in words if len(word) > 5)}
+    found.update(map(" ".join, pairwise(shapes)))
+    found.update(map(" ".join, zip(shapes, shapes[1:], shapes[2:], strict=False)))
+    if LASTING.search(text):
+        found.update(("<lasting>", f"<lasting> ^ {shapes[1]}"))
+    return found
+
+
+def _shape(word: str) -> str:
+    return next((f"-{ending}" for ending in ("ing", "ed", "ly", "s") if word.endswith(ending)), "-")
+
+
+def cues(text: str) -> tuple[bool, bool]:
+    """The two signs that are read in any language: that it asks, and that it says "always" or the like."""
+    return bool(_QUESTION.search(text)), bool(LASTING.search(text))
+
+
+def is_foreign(text: str) -> bool:
+    """Whether it is probably not English."""
+    return _in_other_script(text) or _english_share(text)[0] < 0.55
+
+
+def is_surely_foreign(text: str, *, least: int) -> bool:
+    """Whether it has at least so many words, and hardly any are English."""
+    if _in_other_script(text):
+        return sum(map(str.isalpha, text)) >= least
+    share, count = _english_share(text)
+    return share < 0.3 and count >= least
+
+
+def _in_other_script(text: str) -> bool:
+    return not text.isascii() and 3 * len(_OTHER_SCRIPT.findall(text)) >= len(text)
+
+
+def _english_share(text: str) -> tuple[float, int]:
+    """The share of its words that are English, and how many there are. Short words count for little."""
+    english = _english()
+    words = [word for word in tokens(_NAME_OR_CODE.sub("", text)) if word.isalpha()]
+    sizes = [1.0 if len(word) > 2 or word in ("i", "my") else 0.3 for word in words]
+    known = sum(size for word, size in zip(words, sizes, strict=True) if word in english)
+    return (known / sum(sizes) if words else 1.0), len(words)
