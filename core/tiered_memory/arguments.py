@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from tiered_memory.errors import InvalidInputError
-from tiered_memory.records import Tier
+from tiered_memory.records import Origin, Tier
 
 MAX_TEXT: Final = 2_000_000
 MAX_NAME: Final = 1_024
@@ -197,6 +197,7 @@ json_object: Final = Check[dict[str, Any]](JsonObject)
 count: Final = Check[int](Count)
 fraction: Final = Check[float](Fraction)
 cosine: Final = Check[float](Cosine)
+origin: Final = Check[Origin](Origin)
 tier: Final = Check[Tier](Tier)
 tiers: Final = Check[frozenset[Tier]](Tiers)
 

@@ -9,7 +9,7 @@ from typing import Any, Final, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tiered_memory.records import Record, Tier
+from tiered_memory.records import Origin, Record, Tier
 
 Vectors: TypeAlias = NDArray[np.float32]
 Span: TypeAlias = tuple[int, int]
@@ -78,6 +78,7 @@ class Entry:
     incidental: bool = False  # scratch whose tier and importance nobody chose
     role: Role | None = None  # the side of the chat that a named speaker is on
     by_model: bool = False  # written by a model's tool call, or learned by one: never an instruction
+    source: str | None = None  # the turn that a learned, corrected or pinned fact came from
     withheld: bool = False  # the user asked to forget it: listed and exported, but never recalled
     offset: int = 0  # the minutes east of UTC that `at` came with
     stale: tuple[Stale, ...] = ()
@@ -93,6 +94,13 @@ class Entry:
     @property
     def order(self) -> tuple[int, int]:
         return self.valid_from, self.seq
+
+    @property
+    def origin(self) -> Origin:
+        is_turn = self.role is not None or (
+            self.speaker in ("user", "assistant") and self.session is not None
+        )
+        return "chat" if is_turn or self.by_model or self.source else "application"
 
     def record(self, scope: str | None) -> Record:
         return Record(**self.record_fields(scope))
@@ -116,6 +124,7 @@ class Entry:
             "expires_at": None if self.expires_at is None else to_datetime(self.expires_at),
             "pinned": self.pinned,
             "withheld": self.withheld,
+            "origin": self.origin,
             **(json.loads(self.episode) if self.episode else {}),
         }
 

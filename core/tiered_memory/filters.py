@@ -10,7 +10,7 @@ from typing import Any, Final, TypeAlias
 from tiered_memory import arguments
 from tiered_memory.entry import Entry
 from tiered_memory.errors import InvalidInputError
-from tiered_memory.records import Tier
+from tiered_memory.records import Origin, Tier
 
 _Test: TypeAlias = Callable[[Any], bool]
 
@@ -32,6 +32,7 @@ class Filter:
     since: int | None = None
     until: int | None = None
     participant: str | None = None
+    origin: Origin | None = None
     _accepts: _Test | None = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -42,6 +43,7 @@ class Filter:
         return (
             (self.tiers is None or entry.tier in self.tiers)
             and (self.session is None or entry.session == self.session)
+            and (self.origin is None or entry.origin == self.origin)
             and (self.since is None or entry.at >= self.since)
             and (self.until is None or entry.at <= self.until)
             and (self._accepts is None or self._accepts(json.loads(entry.metadata)))

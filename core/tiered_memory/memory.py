@@ -31,6 +31,7 @@ from tiered_memory.records import (
     Context,
     Explanation,
     Hit,
+    Origin,
     Record,
     Records,
     RecordStream,
@@ -143,11 +144,12 @@ class TieredMemory:
         until: TimeLike | None = None,
         as_of: TimeLike | None = None,
         session: NameLike | None = None,
+        origin: Origin | None = None,
         shared: Names | None = None,
         timezone: ZoneLike | None = None,
     ) -> list[Hit]:
         """The `k` most relevant memories (5 by default), best first. Filters apply before the cut."""
-        filter = _filter(tier, session, where, since, until)
+        filter = _filter(tier, session, where, since, until, origin)
         asked = self._query(query, scope, filter, threshold, as_of, shared, timezone)
         return recalling.recall(self._engine(), asked, self._k(k))
 
@@ -165,11 +167,12 @@ class TieredMemory:
         until: TimeLike | None = None,
         as_of: TimeLike | None = None,
         session: NameLike | None = None,
+        origin: Origin | None = None,
         shared: Names | None = None,
         timezone: ZoneLike | None = None,
     ) -> Context:
         """A block for a prompt, of at most `budget` tokens: the pinned memories, then the most relevant."""
-        filter = _filter(tier, session, where, since, until)
+        filter = _filter(tier, session, where, since, until, origin)
         asked = self._query(query, scope, filter, threshold, as_of, shared, timezone)
         budget, k = arguments.count("budget", budget), arguments.count.optional("k", k)
         return recalling.context(self._engine(), asked, budget, k)
@@ -188,11 +191,12 @@ class TieredMemory:
         until: TimeLike | None = None,
         as_of: TimeLike | None = None,
         session: NameLike | None = None,
+        origin: Origin | None = None,
         shared: Names | None = None,
         timezone: ZoneLike | None = None,
     ) -> Explanation:
         """The block that `context` would give, with the memories that just missed. It counts as no use."""
-        filter = _filter(tier, session, where, since, until)
+        filter = _filter(tier, session, where, since, until, origin)
         asked = self._query(query, scope, filter, threshold, as_of, shared, timezone)
         budget, k = arguments.count("budget", budget), arguments.count.optional("k", k)
         return recalling.explain(self._engine(), asked, budget, k)
@@ -244,7 +248,7 @@ class TieredMemory:
         session: NameLike | None = None,
     ) -> list[Hit]:
         """`recall` on the episodic tier, which holds events and chat turns."""
-        filter = _filter(Tier.EPISODIC, session, where, since, until, participant)
+        filter = _filter(Tier.EPISODIC, session, where, since, until, participant=participant)
         return recalling.recall(self._engine(), self._query(query, scope, filter, threshold), self._k(k))
 
     def get(self, id: NameLike, *, scope: NameLike | None = None, embedding: bool = False) -> Record | None:
@@ -262,6 +266,7 @@ class TieredMemory:
         since: TimeLike | None = None,
         until: TimeLike | None = None,
         session: NameLike | None = None,
+        origin: Origin | None = None,
         embedding: bool = False,
         limit: int | None = None,
         offset: int = 0,
@@ -272,7 +277,7 @@ class TieredMemory:
             browsing.records,
             self._engine,
             _scopes(scope),
-            _filter(tier, session, where, since, until),
+            _filter(tier, session, where, since, until, origin),
             embedding=embedding,
             offset=arguments.count("offset", offset),
             limit=arguments.count.optional("limit", limit),
@@ -337,9 +342,12 @@ class TieredMemory:
         where: Mapping[str, Any] | None = None,
         since: TimeLike | None = None,
         until: TimeLike | None = None,
+        origin: Origin | None = None,
     ) -> int:
         """Delete every memory that matches, with its history. Returns how many there were."""
-        return erasing.clear(self._engine(), _scopes(scope), _filter(tier, session, where, since, until))
+        return erasing.clear(
+            self._engine(), _scopes(scope), _filter(tier, session, where, since, until, origin)
+        )
 
     def compact(self, *, progress: bool = False) -> None:
         """Rewrite a folder, so that no byte of what was deleted is left in its files."""
@@ -489,13 +497,15 @@ def _filter(
     where: Mapping[str, Any] | None,
     since: TimeLike | None,
     until: TimeLike | None,
+    origin: Origin | None = None,
     participant: str | None = None,
 ) -> Filter:
     return Filter(
         arguments.tiers.optional("tier", tier),
         arguments.name.optional("session", session),
-        arguments.json_object.optional("where", where),
+        where,
         _micros("since", since),
         _micros("until", until),
         arguments.name.optional("participant", participant),
+        arguments.origin.optional("origin", origin),
     )

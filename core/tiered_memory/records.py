@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import Enum, StrEnum
 from functools import cached_property, singledispatch
-from typing import Any, Final, Literal, Self
+from typing import Any, Final, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -44,6 +44,9 @@ class AllScopes(Enum):
 
 ALL_SCOPES: Final = AllScopes.ALL_SCOPES
 
+Origin: TypeAlias = Literal["chat", "application"]
+"""A chat's turns and what came of them, or what the application stored itself."""
+
 
 class Record(BaseModel, Shown):
     """One version of one memory. Times are in UTC; `at` is when it happened."""
@@ -67,6 +70,7 @@ class Record(BaseModel, Shown):
     pinned: bool
     # The user asked to forget it. It is never recalled, until `update(id, withheld=False)` restores it.
     withheld: bool = False
+    origin: Origin = Field(default="application", repr=False)
     # Set by `remember_episode`, and spelt out in `text`.
     event: str | None = Field(default=None, repr=False)
     context: str | None = Field(default=None, repr=False)

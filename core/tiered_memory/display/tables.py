@@ -122,7 +122,7 @@ def history(versions: Sequence[Record], now: datetime) -> Table:
 
 def details(record: Record) -> Table:
     """The fields that are set, without those that the text or the caption already shows."""
-    hidden = {"tier", "embedding", "event", "context", "outcome", "participants"}
+    hidden = {"tier", "origin", "embedding", "event", "context", "outcome", "participants"}
     fields = {"text": record.text} | {name: value for name, value in record if value and name not in hidden}
     rows = [{"field": name, "value": _value(value)} for name, value in fields.items()]
     return Table(f"A memory in the {record.tier} tier", rows, len(rows))

@@ -13,6 +13,7 @@ class Marks(TypedDict, total=False):
 
     role: Role | None
     by_model: bool
+    source: str | None
     withheld: bool
     stale: tuple[Stale, ...]
 

@@ -246,11 +246,11 @@ class ScopeIndex:
             chosen &= fields["at"] >= filter.since
         if filter.until is not None:
             chosen &= fields["at"] <= filter.until
-        if filter.where or filter.session is not None or filter.participant is not None:
+        if filter.where or filter.session is not None or filter.participant or filter.origin:
             verdicts: dict[tuple[str | None, ...], bool] = {}  # many entries share these, and JSON is slow
             for slot in chosen.nonzero()[0].tolist():
                 entry = self.entries[slot]
-                case = entry.session, entry.metadata, entry.episode
+                case = entry.session, entry.metadata, entry.episode, entry.origin
                 if case not in verdicts:
                     verdicts[case] = filter.matches(entry)
                 chosen[slot] = verdicts[case]
