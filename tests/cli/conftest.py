@@ -90,7 +90,9 @@ def load(tmp_path, remarks):
         if file is not content:
             file.write_bytes(content.encode() if isinstance(content, str) else content)
         with importing.checked(file, reading := importing.Reading(**options)) as found:
-            remarks.extend([*reading.warnings, *(f"{count}: {why}" for why, count in reading.skipped.items())])
+            remarks.extend(
+                [*reading.warnings, *(f"{count}: {why}" for why, count in reading.skipped.items())]
+            )
             return [memory.note for memory in found]
 
     return load

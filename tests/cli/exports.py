@@ -4,7 +4,11 @@ MAY_2 = 1746178200
 
 
 def chatgpt_node(parent, role, *parts, kind="text", **fields):
-    message = {"author": {"role": role}, "content": {"content_type": kind, "parts": parts}, "recipient": "all"}
+    message = {
+        "author": {"role": role},
+        "content": {"content_type": kind, "parts": parts},
+        "recipient": "all",
+    }
     return {"parent": parent, "message": message | {"create_time": None, "metadata": {}} | fields}
 
 
@@ -14,4 +18,10 @@ def chatgpt_chat(id, *texts, at=MAY_2):
         str(n): chatgpt_node(str(n - 1), "assistant" if n % 2 else "user", text, create_time=at + n)
         for n, text in enumerate(texts)
     }
-    return {"id": id, "title": None, "create_time": at, "current_node": str(len(texts) - 1), "mapping": mapping}
+    return {
+        "id": id,
+        "title": None,
+        "create_time": at,
+        "current_node": str(len(texts) - 1),
+        "mapping": mapping,
+    }

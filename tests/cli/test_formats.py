@@ -1,4 +1,4 @@
-"""Each tool's file gives the right memories. The frameworks' files are written by the frameworks."""
+"""Each tool's file gives the right memories. The frameworks' messages are written by the frameworks."""
 
 import io
 import json
@@ -18,8 +18,6 @@ from langchain_core.messages import (
 )
 from llama_index.core.llms import ChatMessage as LlamaMessage
 from llama_index.core.llms import ImageBlock, TextBlock
-from llama_index.core.memory import ChatMemoryBuffer
-from llama_index.core.storage.chat_store import SimpleChatStore
 
 from tests.cli.exports import MAY_2, chatgpt_chat, chatgpt_node
 from tiered_memory import InvalidInputError, Note
@@ -58,7 +56,9 @@ def test_only_what_was_said_is_taken_from_a_chat(load, remarks):
     ]
     notes = load(messages)
     assert [(note.speaker, note.text) for note in notes] == [("user", "Look:\nmy cat"), ("assistant", "Cute")]
-    assert notes[0].at == datetime(2025, 5, 2, 9, 30, tzinfo=UTC) and remarks == ["3: system prompts, tools or no text"]
+    assert notes[0].at == datetime(2025, 5, 2, 9, 30, tzinfo=UTC) and remarks == [
+        "3: system prompts, tools or no text"
+    ]
     assert (
         load({"messages": messages}) == load("\n".join(map(json.dumps, messages)).encode("utf-16")) == notes
     )
@@ -130,10 +130,13 @@ def test_a_chat_keeps_the_ids_that_the_first_release_gave_it(load):
 
 def test_chatgpt_gives_what_was_on_screen_in_the_current_branch(load):
     picture = {"content_type": "image_asset_pointer", "asset_pointer": "file-service://1"}
-    answer = 'Try \ue200entity\ue202["city","Porto","in Portugal"]\ue201 \ue200cite\ue202turn0search1\ue201.【4†source】'
+    answer = 'Try \ue200entity\ue202["city","Porto","in Portugal"]\ue201'
+    answer += " \ue200cite\ue202turn0search1\ue201.【4†source】"
     mapping = {
         "root": {"parent": None, "message": None},
-        "hidden": chatgpt_node("root", "user", "Context", metadata={"is_visually_hidden_from_conversation": True}),
+        "hidden": chatgpt_node(
+            "root", "user", "Context", metadata={"is_visually_hidden_from_conversation": True}
+        ),
         "draft": chatgpt_node("hidden", "user", "Wher is this?"),
         "asked": chatgpt_node("hidden", "user", picture, "Where is this?", kind="multimodal_text"),
         "thought": chatgpt_node("asked", "assistant", "Hm", kind="thoughts"),
@@ -173,7 +176,12 @@ def test_an_export_reads_the_same_as_a_zip_a_folder_or_its_json(load, tmp_path):
 
 def test_claude_gives_the_words_of_the_latest_branch(load):
     def message(uuid, parent, sender, *content, text=""):
-        fields = {"sender": sender, "text": text, "content": content, "created_at": "2025-05-02T09:30:00.000000Z"}
+        fields = {
+            "sender": sender,
+            "text": text,
+            "content": content,
+            "created_at": "2025-05-02T09:30:00.000000Z",
+        }
         return {"uuid": uuid, "parent_message_uuid": parent, **fields}
 
     thinking, tool = {"type": "thinking", "thinking": "Hm"}, {"type": "tool_use", "name": "search"}
@@ -210,21 +218,22 @@ def test_langchain_s_saved_messages_are_read(load, save):
     assert said(load(save(messages))) == [("Ana", "Weather?"), ("assistant", "Cold."), ("user", "Brr")]
 
 
-def test_llama_index_s_saved_messages_are_read(load, remarks, tmp_path):
+def test_llama_index_s_saved_messages_are_read(load, remarks):
     messages = [
-        LlamaMessage(role="user", blocks=[TextBlock(text="Look"), ImageBlock(url="https://example.com/a.png")]),
+        LlamaMessage(
+            role="user", blocks=[TextBlock(text="Look"), ImageBlock(url="https://example.com/a.png")]
+        ),
         LlamaMessage(role="tool", content="42"),
         LlamaMessage(role="chatbot", content="Nice"),
     ]
-    store, expected = SimpleChatStore(store={"ana": messages}), [("user", "Look"), ("assistant", "Nice")]
-    buffer = ChatMemoryBuffer.from_defaults(messages, tokenizer_fn=str.split)
     listed = [message.model_dump(mode="json") for message in messages]
-    for saved in (store.json(), json.dumps(store.json()), buffer.to_string(), listed):
-        assert said(load(saved)) == expected
-    assert load(SimpleChatStore().json()) == [] and not any("people" in remark for remark in remarks)
-    store.set_messages("ben", messages)
-    store.persist(str(tmp_path / "store.json"))
-    assert [note.session for note in load(tmp_path / "store.json")] == ["ana", "ana", "ben", "ben"]
+    store = {"store": {"ana": listed}, "class_name": "SimpleChatStore"}
+    buffer = {"chat_store": store, "chat_store_key": "ana", "token_limit": 3000}
+    for saved in (listed, store, json.dumps(json.dumps(store)), buffer):
+        assert said(load(saved)) == [("user", "Look"), ("assistant", "Nice")]
+    assert load(store | {"store": {}}) == [] and not any("people" in remark for remark in remarks)
+    store["store"]["ben"] = listed
+    assert [note.session for note in load(store)] == ["ana", "ana", "ben", "ben"]
     assert any("ana, ben" in remark and "different people" in remark for remark in remarks)
 
 

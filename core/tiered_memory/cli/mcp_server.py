@@ -47,13 +47,15 @@ def build(opened: Opener, scope: str, budget: int, shared: Sequence[str] = ()) -
     server = MCPServer("tiered-memory", version=version("llm-tiered-memory"), log_level="WARNING")
 
     def add(function: Callable[..., str], name: str, description: str) -> None:
-        server.add_tool(function, name, description=description, annotations=_HINTS[name], structured_output=False)
+        server.add_tool(
+            function, name, description=description, annotations=_HINTS[name], structured_output=False
+        )
 
     def relay(tool: tools.MemoryTool) -> Callable[..., str]:
         def call(**arguments: Any) -> str:
             with _explained(), opened() as memory:
                 binding = Binding(memory, scope, None, {"budget": budget, "shared": shared})
-                answer = tool.run(binding, binding.conversation(), **arguments)
+                answer = tool.run(binding, binding.conversation(), *arguments.values())
             if answer.startswith("Error: "):
                 raise ToolError(_reworded(answer.removeprefix("Error: ")))
             return answer
@@ -61,11 +63,13 @@ def build(opened: Opener, scope: str, budget: int, shared: Sequence[str] = ()) -
         call.__signature__ = _signature(tool)  # type: ignore[attr-defined]
         return call
 
-    def profile(skip: Annotated[int, Field(ge=0, description="How many lines you have already seen.")] = 0) -> str:
+    def profile(
+        skip: Annotated[int, Field(ge=0, description="How many lines you have already seen.")] = 0,
+    ) -> str:
         with _explained(), opened() as memory:
             return _page(memory.profile(scope=scope), skip, budget, memory.count_tokens)
 
-    for tool in tools.ALL:
+    for tool in tools._ALL:
         add(relay(tool), _reworded(tool.name), _reworded(tool.description))
     add(profile, "profile", _PROFILE)
     return server
@@ -124,7 +128,7 @@ def _signature(tool: tools.MemoryTool) -> Signature:
 
 def _page(facts: Sequence[Fact], skip: int, budget: int, count_tokens: Callable[[str], int]) -> str:
     """Instructions first, then the newest facts. A line of JSON each, so that no text can pose as another."""
-    ordered = sorted(reversed(facts), key=lambda fact: (fact.kind != "instruction", not fact.pinned))
+    ordered = sorted(facts, key=lambda fact: (fact.kind == "instruction", fact.pinned))[::-1]
     lines: list[str] = []
     page = "Nothing more is known of the user." if skip else "Nothing is known of the user yet."
     for seen, fact in enumerate(ordered[skip:], skip + 1):
@@ -135,7 +139,9 @@ def _page(facts: Sequence[Fact], skip: int, budget: int, count_tokens: Callable[
         rest = [json.dumps({"more": len(ordered) - seen, "skip": seen})] * (seen < len(ordered))
         if count_tokens(longer := "\n".join(lines + rest)) > budget:
             if len(lines) == 1:
-                raise InvalidInputError(f"The next fact is over the server's --budget. Go on with skip={seen}.")
+                raise InvalidInputError(
+                    f"The next fact is over the server's --budget. Go on with skip={seen}."
+                )
             break
         page = longer
     return page

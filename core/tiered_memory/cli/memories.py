@@ -72,7 +72,9 @@ def recall(
     budget: Annotated[
         int | None, Option(metavar="TOKENS", help="Print the block for a prompt, within this many tokens.")
     ] = None,
-    explain: Annotated[bool, Option("--explain", help="Show why each memory was recalled, and what just missed.")] = False,
+    explain: Annotated[
+        bool, Option("--explain", help="Show why each memory was recalled, and what just missed.")
+    ] = False,
     threshold: Annotated[
         float | None, Option(metavar="COSINE", help="A floor on similarity, in place of the default gate.")
     ] = None,
@@ -173,7 +175,9 @@ def history(
 
 def forget(
     store: StoreOptions,
-    ids: Annotated[list[str], Argument(metavar="ID...", help="The memories' ids, as `list` or `profile` shows them.")],
+    ids: Annotated[
+        list[str], Argument(metavar="ID...", help="The memories' ids, as `list` or `profile` shows them.")
+    ],
     scope: options.Scope = None,
     yes: options.Unasked = False,
     as_json: options.Json = False,
@@ -238,7 +242,11 @@ def _report_block(block: "Context", more: dict[str, object], as_json: bool) -> N
     from tiered_memory.display import tables
 
     if as_json:
-        report(dict(text=block.text, tokens=block.tokens, budget=block.budget, hits=block.hits) | more, "", as_json)
+        report(
+            dict(text=block.text, tokens=block.tokens, budget=block.budget, hits=block.hits) | more,
+            "",
+            as_json,
+        )
     elif block.text:
         for line in block.text.split("\n"):
             say(line)

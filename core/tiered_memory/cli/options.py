@@ -1,4 +1,4 @@
-"""The options that several commands share, and what their values mean: which scope, memory, time or filter."""
+"""The options that several commands share, and which scope, memory, time or filter they name."""
 
 import json
 import re
@@ -107,7 +107,11 @@ def _where_of(conditions: list[str] | None) -> dict[str, Any] | None:
 
 
 def filters(
-    tier: list[str] | None, session: str | None, where: list[str] | None, timezone: str | None, **times: datetime | None
+    tier: list[str] | None,
+    session: str | None,
+    where: list[str] | None,
+    timezone: str | None,
+    **times: datetime | None,
 ) -> dict[str, Any]:
     return dict(tier=tier, session=session, where=_where_of(where)) | in_zone(timezone, **times)
 
@@ -150,7 +154,6 @@ def full_id(memory: "TieredMemory", id: str, scope: str | None) -> str:
     if memory.get(id, scope=scope):
         return id
     ids = {record.id for record in memory.records(scope=scope)} if len(id) == SHORT_ID else set()
-    ids |= {fact.id for fact in memory.profile(scope=scope)}
     match [id] if id in ids else sorted(each for each in ids if short_id(each) == id):
         case [only]:
             return only

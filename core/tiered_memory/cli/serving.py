@@ -58,7 +58,10 @@ def mcp(
     shared: options.Shared = None,
     timezone: options.Timezone = None,
     http: Annotated[
-        bool, Option("--http", help=f"Speak streamable HTTP on 127.0.0.1, behind ${_TOKEN_VARIABLE} or a new token.")
+        bool,
+        Option(
+            "--http", help=f"Speak streamable HTTP on 127.0.0.1, behind ${_TOKEN_VARIABLE} or a new token."
+        ),
     ] = False,
     port: Annotated[
         int | None, Option("--port", "-p", metavar="PORT", help="For --http. A free one by default.")
@@ -83,9 +86,15 @@ def mcp(
     opener = partial(store.open_now, create=True, timezone=arguments.zone.optional("timezone", timezone))
 
     def announce(url: str) -> None:
-        made = {} if os.environ.get(_TOKEN_VARIABLE, "").strip() else {"token": token}  # never print the user's
+        made = (
+            {} if os.environ.get(_TOKEN_VARIABLE, "").strip() else {"token": token}
+        )  # never print the user's
         header = f"Authorization: Bearer {made.get('token', '$' + _TOKEN_VARIABLE)}"
-        report({"url": url} | made, f'Serving MCP at {url}. Send the header "{header}". Press Ctrl-C to stop.', as_json)
+        report(
+            {"url": url} | made,
+            f'Serving MCP at {url}. Send the header "{header}". Press Ctrl-C to stop.',
+            as_json,
+        )
         sys.stdout.flush()
 
     with closing(SharedStore(opener, store.folder)) as memory:
@@ -99,5 +108,7 @@ def mcp(
 def _token() -> str:
     token = os.environ.get(_TOKEN_VARIABLE, "").strip() or secrets.token_urlsafe(32)
     if len(token) < _SHORTEST_TOKEN or not (token.isascii() and token.isprintable()):
-        raise InvalidInputError(f"{_TOKEN_VARIABLE} must be at least {_SHORTEST_TOKEN} printable ASCII characters.")
+        raise InvalidInputError(
+            f"{_TOKEN_VARIABLE} must be at least {_SHORTEST_TOKEN} printable ASCII characters."
+        )
     return token

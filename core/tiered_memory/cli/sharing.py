@@ -1,7 +1,7 @@
 """Taking turns at a folder, which only one process can have open.
 
 An MCP server keeps its folder open until another process asks for it, by locking a file there. Nothing is
-started and nothing listens, so the folder's permissions are all that guards it, and any process may quit first.
+started and nothing listens, so the folder's permissions still guard it, and any process may quit first.
 """
 
 import threading

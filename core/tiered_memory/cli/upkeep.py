@@ -105,14 +105,18 @@ def import_(
 ) -> None:
     """Read chats or memories from another tool, a CSV or an export.
 
-    It reads ChatGPT's and Claude's exports, JSON messages, LangChain's and LlamaIndex's saved messages, mem0's
-    memories, the MCP memory server's file and a LangGraph store's items. The whole file is checked before
-    anything is stored. Creates the store if there is none.
+    It reads ChatGPT's and Claude's exports, JSON messages, LangChain's and LlamaIndex's saved messages,
+    mem0's memories, the MCP memory server's file and a LangGraph store's items. The whole file is checked
+    before anything is stored. Creates the store if there is none.
     """
     from tiered_memory import importing
 
-    reading = importing.Reading(scope=scope, tier=tier, session=session, date_order=date_order, encoding=encoding)
-    with importing.checked(sys.stdin.buffer if file == "-" else file, reading, progress=wants_progress()) as found:
+    reading = importing.Reading(
+        scope=scope, tier=tier, session=session, date_order=date_order, encoding=encoding
+    )
+    with importing.checked(
+        sys.stdin.buffer if file == "-" else file, reading, progress=wants_progress()
+    ) as found:
         for reason, count in reading.skipped.items():
             note(f"Skipped {count:,}: {reason}.")
         for message in reading.warnings:

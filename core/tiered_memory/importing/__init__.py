@@ -84,7 +84,9 @@ class Export:
             raise InvalidInputError("An export keeps its own tiers and sessions. Drop --tier and --session.")
         for line in lines if reading.scope else ():
             if str(scope := line.get("scope") or "unscoped memories") != reading.scope:
-                raise InvalidInputError(f"An export keeps its own scopes, and this one has {scope!r}. Drop --scope.")
+                raise InvalidInputError(
+                    f"An export keeps its own scopes, and this one has {scope!r}. Drop --scope."
+                )
         self._text = text
 
     def store(self, engine: Engine, *, progress: bool) -> int:
@@ -128,7 +130,9 @@ def checked(file: File, reading: Reading, *, progress: bool = False) -> Iterator
         yield found
 
 
-def _check(parts: list[files.Part], reading: Reading, memories: Memories, progress: bool) -> Memories | Export:
+def _check(
+    parts: list[files.Part], reading: Reading, memories: Memories, progress: bool
+) -> Memories | Export:
     total, done = sum(part.size for part in parts), 0
     with tqdm(desc="Checking", total=total, unit="B", unit_scale=True, disable=not progress) as bar:
         for part in parts:
@@ -156,12 +160,12 @@ def _read(text: IO[str], name: str, reading: Reading) -> Iterable[Remember] | Ex
         return []
     if first.keys() >= {"format", "history"}:
         if first.group is not None:
-            raise InvalidInputError("An export has one memory a line, not a list of them. Use the file as written.")
+            raise InvalidInputError("An export has one memory a line, not a list. Use the file as written.")
         return Export(text, chain([first], rest), reading)
     for recognises, reader in _READERS:
         if recognises(first):
             return reader(chain([first], rest), reading)
-    raise refusal(first.place, f"an object with the keys {list(first)!r:.100} is in no known format. {FORMATS}")
+    raise refusal(first.place, f"no known format has the keys {list(first)!r:.100}. {FORMATS}")
 
 
 def _batches(memories: Iterable[Remember]) -> Iterator[dict[str | None, list[Remember]]]:
@@ -183,7 +187,7 @@ def _commit(engine: Engine, scope: str | None, memories: list[Remember]) -> list
     held, wanted = [], []
     for memory in memories:
         note = memory.note
-        # A turn's id comes from its words. One that is here already may since have been corrected or withheld.
+        # A turn's id comes from its words. One that is here already may have been corrected or withheld.
         if "role" in memory.marks and note.id and snapshot.get(note.id):
             held.append(note.id)
         elif note.tier is None and engine.options.default_tier is not Tier.SEMANTIC:  # scratch would not last

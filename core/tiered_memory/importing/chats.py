@@ -89,8 +89,8 @@ def chat_stores(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
     for store in map(_keyed, items):
         if len(keys := [key for key in store if store[key]]) > 1:
             reading.warn(
-                f"The chat store has {len(keys):,} keys ({', '.join(keys):.100}), and all go into one scope, as "
-                "sessions. If they are different people, save a file for each, and give each its own scope."
+                f"The chat store has {len(keys):,} keys ({', '.join(keys):.100}), which become sessions "
+                "of one scope. If they are different people, save a file for each, with its own scope."
             )
         yield from turns((Chat(map(_plain, store.each(key)), key) for key in keys), reading)
 
@@ -135,7 +135,7 @@ def _claude_messages(chat: Item) -> Iterator[Item]:
 
 
 def _branch(nodes: dict[str, Item], parent: str, leaf: object) -> list[Item]:
-    """An edit or a regenerated answer forks a chat. This is the way to `leaf`, or else to the last message."""
+    """An edit or a regenerated answer forks a chat. Gives the way to `leaf`, or else to the last message."""
     if str(leaf) not in nodes:
         parents = {str(node.get(parent)) for node in nodes.values()}
         leaf = next((id for id in reversed(nodes) if id not in parents), None)

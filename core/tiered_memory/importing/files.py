@@ -107,7 +107,9 @@ def _parts(file: File, stack: ExitStack) -> list[Part]:
     archive = stack.enter_context(zipfile.ZipFile(data))
     names = sorted(name for name in archive.namelist() if _CHATS.fullmatch(name.rpartition("/")[2]))
     try:
-        return _export([Part(stack.enter_context(archive.open(n)), archive.getinfo(n).file_size, n) for n in names])
+        return _export(
+            [Part(stack.enter_context(archive.open(n)), archive.getinfo(n).file_size, n) for n in names]
+        )
     except RuntimeError as error:  # a password, or a kind of compression that Python lacks
         raise InvalidInputError(f"Cannot open the zip: {error}. Unpack it, and import its folder.") from None
 
@@ -144,5 +146,7 @@ def _encoding(part: Part, reading: Reading) -> str:
     if encoding is None:
         raise InvalidInputError(f"The file is not text. If it is, name its --encoding. {FORMATS}.")
     if not (data.isascii() or codecs.lookup(encoding).name.startswith("utf")):
-        reading.warn(f"Read the file as {encoding}, which is a guess. If letters look wrong, pass --encoding.")
+        reading.warn(
+            f"Read the file as {encoding}, which is a guess. If letters look wrong, pass --encoding."
+        )
     return encoding

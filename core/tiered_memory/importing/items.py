@@ -1,4 +1,4 @@
-"""The objects of a JSON file, one at a time: those of a list, of a wrapper around one, or one on each line."""
+"""The objects of a JSON file, one at a time: from a list, a wrapper around one, or a line each."""
 
 import json
 import re
@@ -173,7 +173,9 @@ class _Window:
         """Doubles what is held, so that a large value is decoded only a few times."""
         held = len(self._text) - self._at
         if held > files.MAX_PIECE:
-            raise refusal(self.place(), f"this is larger than the limit of {files.MAX_PIECE:,} characters. Split it")
+            raise refusal(
+                self.place(), f"this is larger than the limit of {files.MAX_PIECE:,} characters. Split it"
+            )
         if more := self._source.read(min(max(held, _CHUNK), files.MAX_PIECE + 1 - held)):
             self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)

@@ -20,7 +20,8 @@ def mem0(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
         text, metadata = item.get("memory"), item.get("metadata") or {}
         if not isinstance(text, str) or not isinstance(metadata, dict):
             raise refusal(
-                item.place, 'each of mem0\'s results has a text as "memory", and an object or null as "metadata"'
+                item.place,
+                'each of mem0\'s results has a text as "memory", and an object or null as "metadata"',
             )
         last_day = item.time("expiration_date", order=reading.date_order)
         ttl = last_day.replace(tzinfo=UTC) - now + timedelta(days=1) if last_day else None
@@ -44,7 +45,7 @@ def is_graph(item: Item) -> bool:
 
 
 def graph(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
-    """The MCP memory server's file, or what its `read_graph` returns. Each observation and relation is a fact."""
+    """The MCP memory server's file, or its `read_graph` result. Each observation and relation is a fact."""
     for item in items:
         for part in [*item.each("entities"), *item.each("relations")] if "entities" in item else [item]:
             match part:
