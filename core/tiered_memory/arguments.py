@@ -186,6 +186,7 @@ class Check(Generic[T]):
         return None if value is None else self(argument, value)
 
 
+text: Final = Check[str](Text)
 any_text: Final = Check[str](AnyText)
 name: Final = Check[str](Name)
 names: Final = Check[list[str]](Names)

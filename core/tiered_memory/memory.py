@@ -21,7 +21,7 @@ from tiered_memory.entry import Address, to_datetime, to_micros
 from tiered_memory.errors import StorageError
 from tiered_memory.events import Consolidation, Event
 from tiered_memory.filters import Filter
-from tiered_memory.knowing import editing
+from tiered_memory.knowing import editing, forgetting
 from tiered_memory.models.embedder import EmbedderLike, as_embedder
 from tiered_memory.models.reranker import RerankerLike, as_reranker
 from tiered_memory.models.tokens import TokenCounter, as_token_counter
@@ -30,6 +30,7 @@ from tiered_memory.records import (
     AllScopes,
     Context,
     Explanation,
+    Fact,
     Hit,
     Origin,
     Record,
@@ -285,6 +286,14 @@ class TieredMemory:
         )
         return RecordStream(read, to_datetime(self._held.now()))
 
+    def profile(self, *, scope: NameLike | None = None) -> list[Fact]:
+        """What is known of the user now, oldest first.
+
+        That is the facts and instructions noticed in their chats that still hold, and the scope's semantic
+        and pinned memories.
+        """
+        return editing.profile(self._engine(), self._address(scope))
+
     def history(self, id: NameLike, *, scope: NameLike | None = None) -> list[Record]:
         """Every version of a memory, oldest first. Empty if there is none."""
         return browsing.history(self._engine(), self._address(scope), arguments.name("id", id))
@@ -313,7 +322,11 @@ class TieredMemory:
         ttl: timedelta | None = _UNCHANGED,
         withheld: bool | None = None,
     ) -> Record:
-        """Change the fields given, and keep the others. None removes a `speaker`, `session` or `ttl`."""
+        """Change the fields given, and keep the others. None removes a `speaker`, `session` or `ttl`.
+
+        `withheld=False` restores a turn that the user asked to forget. Given a noticed fact's id, it stores
+        the correction or the pin as a semantic memory.
+        """
         fields = dict(text=text, tier=tier, importance=importance, metadata=metadata, at=at, pinned=pinned)
         removable = dict(speaker=speaker, session=session, ttl=ttl)
         given: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
@@ -330,8 +343,18 @@ class TieredMemory:
         return upkeep.consolidate(self._engine(), _scopes(scope) or ALL_SCOPES)
 
     def forget(self, id: Names, *, scope: NameLike | None = None) -> int:
-        """Delete one memory or several, with their history. Returns how many there were."""
-        return erasing.forget(self._engine(), self._address(scope), arguments.names("id", id))
+        """Delete one memory or several, with their history. Returns how many there were.
+
+        Given a noticed fact's id, it cuts the fact's words out of the message, and deletes the reply.
+        """
+        return forgetting.forget(self._engine(), self._address(scope), arguments.names("id", id))
+
+    def forget_about(
+        self, topic: str, *, scope: NameLike | None = None, dry_run: bool = False
+    ) -> list[Record]:
+        """Delete the exchanges and memories about a topic, and return them. `dry_run` only lists them."""
+        topic, dry_run = arguments.text("topic", topic), arguments.flag("dry_run", dry_run)
+        return forgetting.forget_about(self._engine(), self._address(scope), topic, dry_run=dry_run)
 
     def clear(
         self,
@@ -392,6 +415,7 @@ class TieredMemory:
     aremember_episode = in_thread(remember_episode)
     arecall_episodes = in_thread(recall_episodes)
     aget = in_thread(get)
+    aprofile = in_thread(profile)
     ahistory = in_thread(history)
     ascopes = in_thread(scopes)
     astats = in_thread(stats)
@@ -399,6 +423,7 @@ class TieredMemory:
     apromote = in_thread(promote)
     aconsolidate = in_thread(consolidate)
     aforget = in_thread(forget)
+    aforget_about = in_thread(forget_about)
     aclear = in_thread(clear)
     acompact = in_thread(compact)
     areembed = in_thread(reembed)

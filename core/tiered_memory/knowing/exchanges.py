@@ -1,0 +1,50 @@
+"""A chat as exchanges: what one or more people said, and the replies to it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from tiered_memory.entry import Entry
+from tiered_memory.facts.noticing import is_user
+
+
+@dataclass
+class Exchange:
+    messages: list[Entry] = field(default_factory=list)
+    replies: list[Entry] = field(default_factory=list)
+
+    def said_by(self, speaker: str | None) -> list[Entry]:
+        return [message for message in self.messages if message.speaker == speaker]
+
+
+def is_reply(entry: Entry) -> bool:
+    return entry.role == "assistant" or (entry.role is None and entry.speaker == "assistant")
+
+
+def exchanges(entries: Iterable[Entry]) -> list[Exchange]:
+    """Each session's in order. Memories that are no part of a chat are passed over."""
+    sessions: dict[str | None, list[Exchange]] = defaultdict(list)
+    for entry in sorted(entries, key=lambda entry: (entry.at, entry.seq)):
+        if is_reply(entry) or is_user(entry):
+            chat = sessions[entry.session]
+            if not chat or (chat[-1].replies and not is_reply(entry)):
+                chat.append(Exchange())
+            (chat[-1].replies if is_reply(entry) else chat[-1].messages).append(entry)
+    return [exchange for chat in sessions.values() for exchange in chat]
+
+
+def with_replies(entries: Iterable[Entry], ids: Collection[str]) -> list[Entry]:
+    """These memories, the replies that may repeat them, and what was learned from them."""
+    entries, taken = list(entries), set(ids)
+    for exchange in exchanges(entries):
+        if any(message.id in ids for message in exchange.messages):
+            taken.update(reply.id for reply in exchange.replies)
+    return [entry for entry in entries if entry.id in taken or source_of(entry) in taken]
+
+
+def source_of(entry: Entry) -> str | None:
+    """The turn that a learned, corrected or pinned fact came from."""
+    metadata = json.loads(entry.metadata) if entry.metadata.startswith('{"source"') else {}
+    source = metadata.get("source")
+    return source if isinstance(source, str) and len(metadata) == 1 else None
