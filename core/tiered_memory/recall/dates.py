@@ -1,6 +1,7 @@
 """The periods that a question names: "on 7 May 2023", "in June", "yesterday", "two weeks ago"."""
 
 import re
+from calendar import isleap
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
@@ -43,7 +44,7 @@ _FORMS = [
         rf"{_DAY} (?:of )?{_MONTH}(?:,? ?{_YEAR})?",
         rf"{_MONTH} (?:the )?{_DAY}(?:,? ?{_YEAR})?",
         rf"{_MONTH},? (?:of )?{_YEAR}",
-        rf"(?:in|of|during|last|this|early|late|mid|since|and)[ -]{_MONTH}",
+        rf"(?:in|of|during|(?P<before>last)|this|early|late|mid|since|and)[ -]{_MONTH}",
         rf"{_YEAR}(?![\w-])",
         rf"(?P<count>\d{{1,3}}|{_COUNTS}|{'|'.join(_ROUGH_COUNTS)}) (?:of )?{_UNIT} ago\b",
         rf"(?:last|past) (?P<within>\d{{1,3}}|{_COUNTS}|couple|few) (?:of )?{_UNIT}",
@@ -126,11 +127,15 @@ def _period(parts: dict[str, str], today: datetime) -> tuple[datetime, datetime]
     if "unit" in parts:
         return _relative(parts, today)
     unit = next(unit for unit in ("day", "month", "year") if unit in parts)
-    start = today.replace(
-        int(parts.get("year", today.year)), _month(parts.get("month", "1")), int(parts.get("day", 1))
-    )
-    if start > today and "year" not in parts:
-        start -= _STEPS["year"]
+    month, number = _month(parts.get("month", "1")), int(parts.get("day", 1))
+    if "year" in parts:
+        start = today.replace(int(parts["year"]), month, number)
+    else:
+        # Asked in November, "last November" is a year ago. 29 February may be several.
+        year = today.year - ((month + ("before" in parts), number) > (today.month, today.day))
+        while (month, number) == (2, 29) and not isleap(year):
+            year -= 1
+        start = today.replace(year, month, number)
     return start, start + _STEPS[unit]
 
 
