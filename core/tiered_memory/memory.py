@@ -350,11 +350,17 @@ class TieredMemory:
         return forgetting.forget(self._engine(), self._address(scope), arguments.names("id", id))
 
     def forget_about(
-        self, topic: str, *, scope: NameLike | None = None, dry_run: bool = False
+        self,
+        topic: str,
+        *,
+        scope: NameLike | None = None,
+        dry_run: bool = False,
+        origin: Origin | None = None,
     ) -> list[Record]:
         """Delete the exchanges and memories about a topic, and return them. `dry_run` only lists them."""
         topic, dry_run = arguments.text("topic", topic), arguments.flag("dry_run", dry_run)
-        return forgetting.forget_about(self._engine(), self._address(scope), topic, dry_run=dry_run)
+        filter = Filter(origin=arguments.origin.optional("origin", origin))
+        return forgetting.forget_about(self._engine(), self._address(scope), topic, filter, dry_run=dry_run)
 
     def clear(
         self,

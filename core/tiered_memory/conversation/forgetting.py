@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from tiered_memory.engine import Engine, Snapshot, operations
 from tiered_memory.entry import Address, Entry
 from tiered_memory.facts.forgetting import ForgetRequest, request_to_forget
-from tiered_memory.knowing.exchanges import exchanges, source_of, with_replies
+from tiered_memory.knowing.exchanges import exchanges, with_replies
 from tiered_memory.knowing.forgetting import current
 from tiered_memory.knowing.topics import about
 from tiered_memory.notes import Note
@@ -94,4 +94,4 @@ def _meant(engine: Engine, snapshot: Snapshot, note: Note, request: ForgetReques
 
 def _is_by_product(entry: Entry) -> bool:
     """A model's own note, or a tool's result. A learned fact follows the turn that it came from instead."""
-    return (entry.by_model and not source_of(entry)) or (entry.speaker or "").startswith("tool:")
+    return (entry.by_model and not entry.source) or (entry.speaker or "").startswith("tool:")

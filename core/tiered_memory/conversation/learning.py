@@ -18,7 +18,6 @@ from tiered_memory.entry import Address, Entry, Span, Stale, digest, to_datetime
 from tiered_memory.errors import MemoryRefusedError, TieredMemoryError
 from tiered_memory.facts.noticing import is_user
 from tiered_memory.facts.profile import Known
-from tiered_memory.knowing.exchanges import source_of
 from tiered_memory.models.llm import Llm
 from tiered_memory.notes import Note, as_note, screen
 from tiered_memory.recall.passages import sentences
@@ -55,14 +54,17 @@ def learn_later(engine: Engine, llm: Llm, address: Address, turn: Sequence[Entry
         engine.learning.submit(address, partial(_learn_or_log, engine, llm, address, turn, cleared))
 
 
-def remembered_by_model(snapshot: Snapshot, note: Note) -> operations.Remember:
-    """A model that restates one of the application's memories only reinforces it."""
+def remembered_by_model(snapshot: Snapshot, note: Note, source: str | None = None) -> operations.Remember:
+    """The application's metadata stays, and a model that restates one of its memories only reinforces it."""
     versions = snapshot.get(note.id or digest(note.text.strip()))
-    if versions and not versions[-1].by_model and not source_of(versions[-1]):
-        restated = versions[-1].text.strip() == note.text.strip()
-        kept: dict[str, Any] = {"metadata": None, "pinned": None} if restated else {"metadata": None}
-        return operations.Remember(note.model_copy(update=kept), marks={"by_model": not restated})
-    return operations.Remember(note, marks={"by_model": True})
+    if versions and not (held := versions[-1]).by_model:
+        if held.text.strip() == note.text.strip():
+            marks = operations.Marks(source=held.source, withheld=held.withheld)
+            return operations.Remember(
+                note.model_copy(update={"metadata": None, "pinned": None}), marks=marks
+            )
+        note = note.model_copy(update={"metadata": None})
+    return operations.Remember(note, marks={"by_model": True, "source": source})
 
 
 class _NoFactsError(Exception):
@@ -110,7 +112,9 @@ def _learn(engine: Engine, llm: Llm, address: Address, turn: Sequence[Entry], cl
         with suppress(MemoryRefusedError):
             if text:
                 note = as_note(fields | {"tier": Tier.SEMANTIC, "metadata": {"source": source.id}})
-                saving.append(remembered_by_model(snapshot, screen(note, engine.options.before_write)))
+                saving.append(
+                    remembered_by_model(snapshot, screen(note, engine.options.before_write), source.id)
+                )
             if old and old.text != text:
                 stale += _outdated(engine, snapshot, old, retracted=not text)
     guards = operations.IfNotCleared(cleared), operations.IfPresent(source.id)
@@ -127,7 +131,7 @@ def _known(engine: Engine, snapshot: Snapshot, turn: Sequence[Entry]) -> dict[st
         fact for fact in facts if snapshot.get(fact.entry.id) and fact.entry.id not in {e.id for e in turn}
     ]
     stored = [fact for fact in facts if not fact.noticed]
-    learned_from = {source_of(fact.entry) for fact in stored}
+    learned_from = {fact.entry.source for fact in stored}
     noticed = [
         fact
         for fact in facts
@@ -145,7 +149,7 @@ def _outdated(engine: Engine, snapshot: Snapshot, old: Known, *, retracted: bool
     """The words that no longer hold: the fact's own, and those of the turn that it was learned from."""
     # A stored fact that is replaced keeps its old text as an earlier version.
     found = [(old.entry.id, old.span)] if old.noticed or retracted else []
-    if not old.noticed and (versions := snapshot.get(source_of(old.entry) or "")):
+    if not old.noticed and (versions := snapshot.get(old.entry.source or "")):
         turn = versions[-1]
         spans = [(said.start, said.end) for said in turn.statements or ()]
         for start, end in sentences(turn.text, (0, min(len(turn.text), _MOST_CHARACTERS))):

@@ -11,7 +11,6 @@ from tiered_memory.engine import Engine, Snapshot, operations
 from tiered_memory.entry import Address, to_datetime
 from tiered_memory.errors import MemoryNotFoundError
 from tiered_memory.facts.profile import Known
-from tiered_memory.knowing.exchanges import source_of
 from tiered_memory.notes import as_note, screen
 from tiered_memory.records import Fact, Facts, Record, Tier
 
@@ -63,7 +62,7 @@ def noticed(snapshot: Snapshot, id: str) -> Known | None:
     """The words in a turn that have this id, even if a correction has taken their place."""
     versions = snapshot.get(id)
     profile = snapshot.index.profile
-    turn = source_of(versions[-1]) if versions else (fact := profile.get(id)) and fact.entry.id
+    turn = versions[-1].source if versions else (fact := profile.get(id)) and fact.entry.id
     facts = profile.within(turn) if turn and snapshot.get(turn) else ()
     return next((fact for fact in facts if fact.id == id and fact.noticed), None)
 
@@ -78,4 +77,4 @@ def _as_memory(engine: Engine, snapshot: Snapshot, id: str, given: Mapping[str, 
     if given.get("text", fact.text) == fact.text:
         fields["at"] = to_datetime(fact.at)
     note = as_note({**fields, **given, "scope": scope, "id": id})
-    return operations.Remember(screen(note, engine.options.before_write))
+    return operations.Remember(screen(note, engine.options.before_write), marks={"source": fact.entry.id})

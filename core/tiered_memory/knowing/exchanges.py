@@ -1,6 +1,5 @@
 """A chat as exchanges: what one or more people said, and the replies to it."""
 
-import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -40,11 +39,4 @@ def with_replies(entries: Iterable[Entry], ids: Collection[str]) -> list[Entry]:
     for exchange in exchanges(entries):
         if any(message.id in ids for message in exchange.messages):
             taken.update(reply.id for reply in exchange.replies)
-    return [entry for entry in entries if entry.id in taken or source_of(entry) in taken]
-
-
-def source_of(entry: Entry) -> str | None:
-    """The turn that a learned, corrected or pinned fact came from."""
-    metadata = json.loads(entry.metadata) if entry.metadata.startswith('{"source"') else {}
-    source = metadata.get("source")
-    return source if isinstance(source, str) and len(metadata) == 1 else None
+    return [entry for entry in entries if entry.id in taken or entry.source in taken]

@@ -8,8 +8,9 @@ from typing import Final
 from tiered_memory.engine import Engine, Snapshot, operations
 from tiered_memory.entry import Address, Entry, Span, to_datetime
 from tiered_memory.facts.profile import Known
+from tiered_memory.filters import Filter
 from tiered_memory.knowing.editing import noticed
-from tiered_memory.knowing.exchanges import exchanges, source_of, with_replies
+from tiered_memory.knowing.exchanges import exchanges, with_replies
 from tiered_memory.knowing.topics import about
 from tiered_memory.records import Record, Records
 
@@ -29,7 +30,7 @@ def forget_exchange(engine: Engine, address: Address, id: str) -> int:
     """Deletes a memory with the whole exchange that it is part of, or that it was learned from."""
     snapshot = engine.snapshot(address)
     versions, fact = snapshot.get(id), noticed(snapshot, id)
-    turn = fact.entry.id if fact else (source_of(versions[-1]) or id) if versions else None
+    turn = fact.entry.id if fact else (versions[-1].source or id) if versions else None
     if turn is None:
         return 0
     entries, ids = current(snapshot), {id, turn}
@@ -45,9 +46,11 @@ def forget_exchange(engine: Engine, address: Address, id: str) -> int:
     return len(engine.commit(address, [operations.Delete(entry.id) for entry in with_replies(entries, ids)]))
 
 
-def forget_about(engine: Engine, address: Address, topic: str, *, dry_run: bool) -> list[Record]:
+def forget_about(
+    engine: Engine, address: Address, topic: str, filter: Filter, *, dry_run: bool
+) -> list[Record]:
     snapshot = engine.snapshot(address)
-    entries = current(snapshot)
+    entries = [entry for entry in current(snapshot) if filter.matches(entry)]
     found = with_replies(entries, about(engine, snapshot, topic, entries))
     if not dry_run:
         found = engine.commit(address, [operations.Delete(entry.id) for entry in found])
@@ -72,7 +75,7 @@ def _cutting(engine: Engine, snapshot: Snapshot, facts: Sequence[Known]) -> list
             emptied.add(id)
     entries = current(snapshot)
     # What was learned or pinned from the message's other words stays.
-    derived = [entry for entry in entries if source_of(entry) in spans.keys() - emptied]
+    derived = [entry for entry in entries if entry.source in spans.keys() - emptied]
     kept = {entry.id for entry in derived} | (spans.keys() - emptied)
     for fact in facts if derived else ():
         kept -= about(engine, snapshot, fact.text, derived)
