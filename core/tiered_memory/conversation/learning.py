@@ -18,6 +18,7 @@ from tiered_memory.entry import Address, Entry, Span, Stale, digest, to_datetime
 from tiered_memory.errors import MemoryRefusedError, TieredMemoryError
 from tiered_memory.facts.noticing import is_user
 from tiered_memory.facts.profile import Known
+from tiered_memory.knowing.interim import profile_of
 from tiered_memory.models.llm import Llm
 from tiered_memory.notes import Note, as_note, screen
 from tiered_memory.recall.passages import sentences
@@ -124,7 +125,7 @@ def _learn(engine: Engine, llm: Llm, address: Address, turn: Sequence[Entry], cl
 def _known(engine: Engine, snapshot: Snapshot, turn: Sequence[Entry]) -> dict[str, Known]:
     """The facts nearest to a turn: stored ones first, then noticed ones that nothing was learned from."""
     engine.check_embedder_of(snapshot)
-    profile, text = snapshot.index.profile, turn[0].text[:_MOST_CHARACTERS]
+    profile, text = profile_of(engine, snapshot), turn[0].text[:_MOST_CHARACTERS]
     near = profile.bearing_on(profile.read(text, engine.options.embedder.query(text)), _KNOWN_FACTS)
     facts = [bearing.fact for bearing in sorted(near, key=lambda bearing: -bearing.cosine)]
     facts = [

@@ -11,6 +11,7 @@ from tiered_memory.engine import Engine, Snapshot, operations
 from tiered_memory.entry import Address, to_datetime
 from tiered_memory.errors import MemoryNotFoundError
 from tiered_memory.facts.profile import Known
+from tiered_memory.knowing.interim import profile_of
 from tiered_memory.notes import as_note, screen
 from tiered_memory.records import Fact, Facts, Record, Tier
 
@@ -29,7 +30,7 @@ def profile(engine: Engine, address: Address) -> list[Fact]:
             speaker=fact.speaker,
             pinned=fact.entry.pinned,
         )
-        for fact, older in snapshot.index.profile.listing(snapshot.now)
+        for fact, older in profile_of(engine, snapshot).listing(snapshot.now)
         if engine.settings.notice_facts or not fact.noticed
     )
 
@@ -58,10 +59,10 @@ def promote(engine: Engine, address: Address, id: str) -> Record:
     return engine.commit(address, [change])[-1].record(address.scope)
 
 
-def noticed(snapshot: Snapshot, id: str) -> Known | None:
+def noticed(engine: Engine, snapshot: Snapshot, id: str) -> Known | None:
     """The words in a turn that have this id, even if a correction has taken their place."""
     versions = snapshot.get(id)
-    profile = snapshot.index.profile
+    profile = profile_of(engine, snapshot)
     turn = versions[-1].source if versions else (fact := profile.get(id)) and fact.entry.id
     facts = profile.within(turn) if turn and snapshot.get(turn) else ()
     return next((fact for fact in facts if fact.id == id and fact.noticed), None)
@@ -69,7 +70,7 @@ def noticed(snapshot: Snapshot, id: str) -> Known | None:
 
 def _as_memory(engine: Engine, snapshot: Snapshot, id: str, given: Mapping[str, Any]) -> operations.Remember:
     scope = snapshot.address.scope
-    if not (fact := noticed(snapshot, id)):
+    if not (fact := noticed(engine, snapshot, id)):
         raise MemoryNotFoundError(f"There is no memory with id {id!r} in scope {scope!r}.")
     fields: dict[str, Any] = {"text": fact.text, "tier": Tier.SEMANTIC, "metadata": {"source": fact.entry.id}}
     if fact.speaker != "user":  # in a group, it stays its speaker's

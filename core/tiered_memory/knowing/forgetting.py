@@ -20,7 +20,7 @@ _LOOSE_START: Final = re.compile(r"[\s.,;:!?…，。；、–—-]*")
 def forget(engine: Engine, address: Address, ids: Sequence[str]) -> int:
     """Deletes memories, and cuts noticed facts out of their messages. Returns how many there were."""
     snapshot, ids = engine.snapshot(address), list(dict.fromkeys(ids))
-    facts = [fact for id in ids if (fact := noticed(snapshot, id))]
+    facts = [fact for id in ids if (fact := noticed(engine, snapshot, id))]
     cutting = _cutting(engine, snapshot, facts) if facts else []
     gone = engine.commit(address, [*cutting, *map(operations.Delete, ids)])
     return len({entry.id for entry in gone}.intersection(ids) | {fact.id for fact in facts})
@@ -29,7 +29,7 @@ def forget(engine: Engine, address: Address, ids: Sequence[str]) -> int:
 def forget_exchange(engine: Engine, address: Address, id: str) -> int:
     """Deletes a memory with the whole exchange that it is part of, or that it was learned from."""
     snapshot = engine.snapshot(address)
-    versions, fact = snapshot.get(id), noticed(snapshot, id)
+    versions, fact = snapshot.get(id), noticed(engine, snapshot, id)
     turn = fact.entry.id if fact else (versions[-1].source or id) if versions else None
     if turn is None:
         return 0
