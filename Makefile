@@ -3,9 +3,9 @@ BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := -m pytest -n 2 --dist worksteal
 
-.PHONY: demo test notebooks stress bench test-versions test-lowest test-newest constraints
+.PHONY: demo test train notebooks stress bench test-versions test-lowest test-newest constraints
 
-demo: $(READY)  ## The Monday and Friday story, through both frameworks
+demo: $(READY)  ## Things said in passing, used months later through both frameworks
 	@$(BIN)/python examples/demo.py
 
 test: $(READY)  ## Everything that CI runs
@@ -18,14 +18,19 @@ test: $(READY)  ## Everything that CI runs
 notebooks: .venv-notebooks/.ready  ## Open the notebooks in JupyterLab
 	.venv-notebooks/bin/jupyter lab notebooks
 
+train: $(READY)  ## Fit every number that the package ships
+	$(BIN)/python -m training.facts
+	$(BIN)/python -m training.ranking
+
 stress: $(READY)  ## 200 kills, then 32 threads on a server that restarts
 	$(BIN)/python -m tests.stress.kills
 	$(BIN)/python -m tests.stress.workers
 
-bench: .venv-bench/.ready  ## Quality, speed and scale, beside the peers
+bench: .venv-bench/.ready $(READY)  ## Quality, speed and scale, beside the peers
 	.venv-bench/bin/python -m benchmarks.quality
 	.venv-bench/bin/python -m benchmarks.speed
 	.venv-bench/bin/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.caching
 
 test-versions: test-lowest test-newest  ## The tests on the lowest dependencies that we declare, and on the newest
 
@@ -51,7 +56,7 @@ $(READY): pyproject.toml constraints.txt
 # Apart from the tests: with JupyterLab's rfc3987-syntax installed, importing Chroma takes over twice as long.
 .venv-notebooks/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-notebooks
-	.venv-notebooks/bin/python -m pip install -q -c constraints.txt -e ".[all]" jupyterlab matplotlib
+	.venv-notebooks/bin/python -m pip install -q -c constraints.txt -e ".[notebooks]"
 	touch $@
 
 .venv-bench/.ready: pyproject.toml benchmarks/requirements.txt

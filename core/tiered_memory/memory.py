@@ -7,9 +7,9 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any, Final, Self, TypeAlias, Unpack, overload
+from typing import IO, Any, Final, Self, TypeAlias, Unpack, overload
 
-from tiered_memory import arguments, notes
+from tiered_memory import arguments, importing, notes
 from tiered_memory.arguments import NameLike, TierLike, TimeLike, ZoneLike
 from tiered_memory.conversation import Conversation, ConversationOptions
 from tiered_memory.conversation.options import ConversationConfig
@@ -394,6 +394,29 @@ class TieredMemory:
         """Read an export into this namespace. Returns how many memories were new or gained a version."""
         return transfer.import_(self._engine(), file, progress=progress)
 
+    def import_file(
+        self,
+        file: str | os.PathLike[str] | IO[bytes],
+        *,
+        scope: NameLike | None = None,
+        tier: TierLike | None = None,
+        session: NameLike | None = None,
+        date_order: str | None = None,
+        encoding: str | None = None,
+        progress: bool = False,
+    ) -> int:
+        """Read another tool's chats or memories, or a CSV. The whole file is checked before any is stored."""
+        return importing.import_file(
+            self._engine(),
+            file,
+            scope=scope,
+            tier=tier,
+            session=session,
+            date_order=date_order,
+            encoding=encoding,
+            progress=progress,
+        )
+
     def count_tokens(self, text: str) -> int:
         """Count as the budgets do."""
         return self._options.count_tokens(text)
@@ -435,6 +458,7 @@ class TieredMemory:
     areembed = in_thread(reembed)
     aexport_jsonl = in_thread(export_jsonl)
     aimport_jsonl = in_thread(import_jsonl)
+    aimport_file = in_thread(import_file)
     aclose = in_thread(close)
 
     def __enter__(self) -> Self:

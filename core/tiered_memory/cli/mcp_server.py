@@ -69,7 +69,7 @@ def build(opened: Opener, scope: str, budget: int, shared: Sequence[str] = ()) -
         with _explained(), opened() as memory:
             return _page(memory.profile(scope=scope), skip, budget, memory.count_tokens)
 
-    for tool in tools._ALL:
+    for tool in tools.ALL:
         add(relay(tool), _reworded(tool.name), _reworded(tool.description))
     add(profile, "profile", _PROFILE)
     return server
