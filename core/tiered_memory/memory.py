@@ -401,7 +401,7 @@ class TieredMemory:
         scope: NameLike | None = None,
         tier: TierLike | None = None,
         session: NameLike | None = None,
-        date_order: str | None = None,
+        date_order: importing.DateOrder | None = None,
         encoding: str | None = None,
         progress: bool = False,
     ) -> int:
