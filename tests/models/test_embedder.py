@@ -1,6 +1,4 @@
 import gc
-import json
-import os
 import shutil
 import weakref
 
@@ -56,12 +54,52 @@ def test_a_cached_model_loads_without_a_connection():
     assert result.stdout.split() == ["384", "1"], result.stderr
 
 
-def test_a_models_own_prompts_are_used(tmp_path):
-    shutil.copytree(model_folder(DEFAULT_MODEL), model := tmp_path / "model", copy_function=os.symlink)
-    (model / "config_sentence_transformers.json").write_text(json.dumps({"prompts": {"query": "ask: "}}))
-    default = as_embedder(None)
-    assert as_embedder(model).query(FACT) == pytest.approx(default.query(f"ask: {FACT}"))
-    assert as_embedder(model).documents([FACT]) == pytest.approx(default.documents([FACT]))
+@pytest.mark.parametrize("limit", [32, 10])
+def test_a_server_that_limits_the_texts_in_a_request_works(open_memory, limit):
+    refused = []
+
+    def server(texts):
+        if len(texts) > limit:
+            refused.append(len(texts))
+            raise OSError(f"413: batch size {len(texts)} > maximum allowed batch size {limit}")
+        return bag_of_words(texts)
+
+    memory = open_memory(embedder=server, default_tier="semantic")
+    memory.remember([FACT, *(f"Note number {number}" for number in range(100))])
+    assert memory.recall("guitar")[0].text == FACT
+    assert refused == {32: [], 10: [32, 16]}[limit]
+
+
+def test_another_failure_is_not_tried_again_with_fewer_texts():
+    calls = []
+
+    def server(texts):
+        calls.append(len(texts))
+        raise OSError("429: Too Many Requests")
+
+    with pytest.raises(ModelError, match="429"):
+        as_embedder(server).documents(["a"] * 20)
+    assert calls == [20]
+
+
+def test_a_sentence_transformer_is_asked_with_its_prompts_unless_the_store_was_built_without():
+    class Model:
+        tokenizer = None
+
+        def encode(self, texts, prompt=""):
+            return bag_of_words([prompt + text for text in texts])
+
+        def encode_query(self, texts):
+            return self.encode(texts, "question: ")
+
+        def encode_document(self, texts):
+            return self.encode(texts, "passage: ")
+
+    embedder, plain = as_embedder(Model()), as_embedder(bag_of_words)
+    assert embedder.query(FACT) == pytest.approx(plain.query(f"question: {FACT}"))
+    assert embedder.documents([FACT]) == pytest.approx(plain.documents([f"passage: {FACT}"]))
+    with pytest.warns(UserWarning, match="reembed"):
+        assert embedder.for_store(plain.fingerprint()).query(FACT) == pytest.approx(plain.query(FACT))
 
 
 def test_a_missing_model_is_an_error_until_it_appears(open_memory, tmp_path):

@@ -1,11 +1,14 @@
 """Texts to unit vectors, with our default model, another by name, or the user's own."""
 
 import functools
+import math
 import os
 import re
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from types import MethodType
 from typing import Any, Protocol, TypeAlias
 
@@ -13,13 +16,16 @@ import numpy as np
 
 from tiered_memory.entry import Vectors
 from tiered_memory.errors import InvalidInputError, ModelError
+from tiered_memory.models import hub, sentence
 from tiered_memory.models.calibration import Calibration
-from tiered_memory.models.hub import settings
-from tiered_memory.models.lazy import Lazy
-from tiered_memory.models.transformer import Transformer
+from tiered_memory.models.hub import Lazy
 
-DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-_BATCH = 96  # the most that some hosted embedders take in one request
+DEFAULT_MODEL = hub.DEFAULT_MODEL
+_BATCH = 32  # the most that Text Embeddings Inference takes in one request, by default
+# How servers that take fewer say so.
+_TOO_MANY = re.compile(r"\b413\b|batch|too large|too many (inputs|texts)", re.IGNORECASE)
+# Squared distances between fingerprints. The second is a cosine of 0.97, which allows for quantisation.
+_IDENTICAL, _SAME_MODEL = 1e-5, 0.06
 # Every store holds this sentence's vector, so it can never change.
 _FINGERPRINT = (
     "On Tuesday 14 March, Ana cooked rice for her two brothers and then fixed a bug in the billing code."
@@ -43,22 +49,33 @@ EmbedderLike: TypeAlias = (
 
 
 class Embedder:
-    """Checks and normalises what a model returns. A vector of zeros stays so, and is similar to nothing."""
+    """Checks and normalises what a model returns. A vector of zeros stays so, and is similar to nothing.
 
-    def __init__(self, name: str, documents: _Embed, query: Callable[[str], Any] | None = None) -> None:
+    `earlier` gives the same model as our first release ran it, for the stores that were built then.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        documents: _Embed,
+        query: Callable[[str], Any] | None = None,
+        earlier: Callable[[], list["Embedder"]] = list,
+    ) -> None:
         self.name = name
         self._documents = documents
         self._queries: _Embed = (lambda texts: [query(text) for text in texts]) if query else documents
+        self._earlier = Lazy(earlier)
+        self._batch = _BATCH
         self._size: int | None = None
         self._fingerprint: Vectors | None = None
         self._calibration: Calibration | None = None
         self._lock = threading.Lock()
 
     def documents(self, texts: Sequence[str]) -> Vectors:
-        batches = [list(texts[start : start + _BATCH]) for start in range(0, len(texts), _BATCH)]
-        if not batches:
-            return np.empty((0, self._size or 0), np.float32)
-        return np.concatenate([self._embed(self._documents, batch) for batch in batches])
+        return self._in_batches(self._documents, texts)
+
+    def queries(self, texts: Sequence[str]) -> Vectors:
+        return self._in_batches(self._queries, texts)
 
     def query(self, text: str) -> Vectors:
         vector: Vectors = self._embed(self._queries, [text])[0]
@@ -71,14 +88,58 @@ class Embedder:
                 self._fingerprint = self.documents([_FINGERPRINT])[0]
             return self._fingerprint
 
+    def for_store(self, fingerprint: Vectors) -> "Embedder | None":
+        """The embedder to use on a store with this fingerprint, or None if another model built it.
+
+        It is this one, unless our first release built the store and read the model wrongly. New vectors must
+        then be made as the stored ones were.
+        """
+        distances: dict[Embedder, float] = {}
+        try:
+            distances[self] = _distance(self.fingerprint(), fingerprint)
+        except ModelError:  # perhaps a model that we now refuse
+            if not (distances := self._earlier_distances(fingerprint)):
+                raise
+        else:
+            if distances[self] > _IDENTICAL:
+                distances |= self._earlier_distances(fingerprint)
+        nearest = min(distances, key=distances.__getitem__)
+        if nearest is not self:
+            warnings.warn(
+                f"This store was built by an earlier release, which ignored part of how {self.name} makes "
+                "its vectors. It works as it did. For better recall, call reembed() with the model once.",
+                stacklevel=2,
+            )
+        return nearest if distances[nearest] <= _SAME_MODEL else None
+
     def calibration(self) -> Calibration:
         """How similar this embedder finds unrelated texts."""
         with self._lock:
             if self._calibration is None:
-                self._calibration = Calibration.measure(
-                    functools.partial(self._embed, self._queries), self.documents
-                )
+                self._calibration = Calibration.measure(self.queries, self.documents)
             return self._calibration
+
+    def _earlier_distances(self, fingerprint: Vectors) -> dict["Embedder", float]:
+        """Of the earlier readings that could have built the store."""
+        with suppress(ModelError):
+            distances = {each: _distance(each.fingerprint(), fingerprint) for each in self._earlier()}
+            return {each: distance for each, distance in distances.items() if distance <= _SAME_MODEL}
+        return {}
+
+    def _in_batches(self, embed: _Embed, texts: Sequence[str]) -> Vectors:
+        """A batch that the server finds too large is halved, and the size that it takes is kept."""
+        parts, done, size = [], 0, self._batch
+        while done < len(texts):
+            batch = list(texts[done : done + size])
+            try:
+                parts.append(self._embed(embed, batch))
+            except ModelError as error:
+                if len(batch) == 1 or not _TOO_MANY.search(repr(error.__cause__)):
+                    raise
+                size = len(batch) // 2
+            else:
+                done, self._batch = done + len(batch), size
+        return np.concatenate(parts) if parts else np.empty((0, self._size or 0), np.float32)
 
     def _embed(self, embed: _Embed, texts: list[str]) -> Vectors:
         count = len(texts)
@@ -112,28 +173,12 @@ class Embedder:
 
 
 def same_embedder(a: Vectors, b: Vectors) -> bool:
-    """Whether two fingerprints come from one model, allowing for quantisation: a cosine of 0.97 or more."""
-    return a.shape == b.shape and float(np.square(a - b).sum()) <= 0.06
+    """Whether two fingerprints come from one model."""
+    return _distance(a, b) <= _SAME_MODEL
 
 
-class _SentenceModel:
-    """A model in the sentence-transformers layout: a transformer, its pooling and its prompts."""
-
-    def __init__(self, name: str) -> None:
-        self._transformer = Transformer(name)
-        folder = self._transformer.folder
-        self._first_token = settings(folder, "1_Pooling/config.json").get("pooling_mode_cls_token", False)
-        prompts = settings(folder, "config_sentence_transformers.json").get("prompts") or {}
-        if re.search(r"\be5-", os.path.basename(name)):  # trained with prompts that its files do not declare
-            prompts = {"query": "query: ", "document": "passage: "}
-        self._prompts: dict[str, str] = {"document": prompts.get("passage", ""), **prompts}
-
-    def embed(self, kind: str, text: str) -> Vectors:
-        output = self._transformer(self._prompts.get(kind, "") + text)
-        if output.ndim == 1:  # the export pools for itself
-            return output
-        pooled: Vectors = output[0] if self._first_token else output.sum(0)
-        return pooled
+def _distance(a: Vectors, b: Vectors) -> float:
+    return float(np.square(a - b).sum()) if a.shape == b.shape else math.inf
 
 
 _lock = threading.Lock()
@@ -157,12 +202,21 @@ def as_embedder(source: "EmbedderLike | None") -> Embedder:
 def _named(name: str) -> Embedder:
     if not name.strip():
         raise InvalidInputError("embedder is blank. Pass a model name or a folder, or None for the default.")
-    model = Lazy(lambda: _SentenceModel(name))
+
+    def earlier() -> list[Embedder]:
+        return [
+            Embedder(name, functools.partial(_each, model.document), model.query)
+            for model in sentence.load_as_first_release(name)
+        ]
+
+    model = Lazy(lambda: sentence.load(name))
     return Embedder(
-        name,
-        lambda texts: [model().embed("document", text) for text in texts],
-        lambda text: model().embed("query", text),
+        name, lambda texts: _each(model().document, texts), lambda text: model().query(text), earlier
     )
+
+
+def _each(embed: Callable[[str], Vectors], texts: list[str]) -> list[Vectors]:
+    return [embed(text) for text in texts]
 
 
 def _wrap(source: Any) -> Embedder:
@@ -181,9 +235,15 @@ def _wrap(source: Any) -> Embedder:
                 lambda texts: source.get_text_embedding_batch(texts),
                 lambda text: source.get_query_embedding(text),
             )
-        if hasattr(source, "encode") and hasattr(
-            source, "tokenizer"
-        ):  # calling a SentenceTransformer is not encoding
+        # Calling a SentenceTransformer is not encoding. Since its version 5 it has methods that add prompts.
+        if hasattr(source, "encode_document") and hasattr(source, "encode_query"):
+            return Embedder(
+                name,
+                lambda texts: source.encode_document(texts),
+                lambda text: source.encode_query([text])[0],
+                lambda: [Embedder(name, lambda texts: source.encode(texts))],
+            )
+        if hasattr(source, "encode") and hasattr(source, "tokenizer"):
             return Embedder(name, lambda texts: source.encode(texts))
         if callable(source):
             return Embedder(name, source)

@@ -1,69 +1,149 @@
-"""A model's files, from a folder or from the Hugging Face hub."""
+"""Getting a model: its files, from a folder or the Hugging Face hub, and loading it once, on first use."""
 
 import json
+import threading
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Final, Generic, TypeVar
 
 from tiered_memory.errors import ModelError
 
-_ONNX = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
-_SAFETENSORS = "model.safetensors"
-_SETTINGS = (
-    "config.json",
-    "tokenizer.json",
+T = TypeVar("T")
+
+DEFAULT_MODEL: Final = "Xenova/all-MiniLM-L6-v2"
+# Stored vectors and the shipped weights are fitted to these very files, whatever the hub serves later.
+DEFAULT_REVISION: Final = "751bff37182d3f1213fa05d7196b954e230abad9"
+_DEFAULT_FILES: Final = ("onnx/model_quantized.onnx", "config.json", "tokenizer.json")
+
+_ONNX: Final = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+SAFETENSORS: Final = "model.safetensors"
+POOLING: Final = "1_Pooling/config.json"
+_DECLARATIONS: Final = (
+    "modules.json",
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
-    "1_Pooling/config.json",
+    POOLING,
 )
 # The hub client's own user agent reports what else is installed.
-_HEADERS = {"user-agent": "llm-tiered-memory"}
+_HEADERS: Final = {"user-agent": "llm-tiered-memory"}
+_LISTING_SECONDS: Final = 10
 
 
-def model_folder(name: str) -> Path:
-    """The folder that holds the model. One that was downloaded before needs no network."""
+class Lazy(Generic[T]):
+    """A value that the first caller makes while the others wait. After a failure the next caller retries."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._lock = threading.Lock()
+        self._value: T | None = None
+
+    def __call__(self) -> T:
+        if self._value is None:
+            with self._lock:
+                if self._value is None:
+                    self._value = self._make()
+        return self._value
+
+
+def model_folder(name: str, *, declarations: bool = True) -> Path:
+    """The folder that holds the model. One that was downloaded before needs no network.
+
+    `declarations` are the files that say how an embedder makes one vector of its tokens' vectors.
+    """
     if (folder := Path(name).expanduser()).is_dir():
         return folder
     if folder.is_absolute() or name.startswith("."):
         raise ModelError("there is no such folder")
-    return _cached(name) or _download(name)
+    if name == DEFAULT_MODEL:
+        return [_fetch(name, file, DEFAULT_REVISION) for file in _DEFAULT_FILES][-1].parent
+    # Other libraries share the cache and fetch only what they need, so weights do not mean a whole model.
+    folder = _fetch(name, "tokenizer.json", None).parent
+    if weights_file(folder) and not _lacking(folder, declarations):
+        return folder
+    _complete(name, folder, declarations)
+    return folder
 
 
 def weights_file(folder: Path) -> Path | None:
     """The fastest weights in the folder that we can run."""
-    is_bert = settings(folder, "config.json").get("model_type") == "bert"
-    names = (*_ONNX, _SAFETENSORS) if is_bert else _ONNX
-    return next((folder / name for name in names if (folder / name).is_file()), None)
+    return next((folder / name for name in _runnable(folder) if (folder / name).is_file()), None)
 
 
-def settings(folder: Path, name: str) -> dict[str, Any]:
+def settings(folder: Path, name: str) -> Any:
+    """A JSON file of the model, or an empty dict if it has none."""
     file = folder / name
     return json.loads(file.read_bytes()) if file.is_file() else {}
 
 
-def _cached(name: str) -> Path | None:
+def _runnable(folder: Path) -> tuple[str, ...]:
+    return (*_ONNX, SAFETENSORS) if settings(folder, "config.json").get("model_type") == "bert" else _ONNX
+
+
+def _fetch(name: str, file: str, revision: str | None) -> Path:
     with warnings.catch_warnings():  # in a notebook without widgets, the import warns about progress bars
         warnings.filterwarnings("ignore", "IProgress not found")
-        from huggingface_hub import try_to_load_from_cache
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    tokenizer = try_to_load_from_cache(name, "tokenizer.json")
-    if isinstance(tokenizer, str) and weights_file(Path(tokenizer).parent):
-        return Path(tokenizer).parent
-    return None
+    cached = try_to_load_from_cache(name, file, revision=revision)
+    if isinstance(cached, str):
+        return Path(cached)
+    return Path(hf_hub_download(name, file, revision=revision, headers=_HEADERS))
 
 
-def _download(name: str) -> Path:
-    from huggingface_hub import HfApi, hf_hub_download
+def _lacking(folder: Path, declarations: bool) -> list[str]:
+    """The files that the cache neither holds nor knows the model to be without."""
+    files = ["config.json"]
+    if declarations:
+        paths = [module["path"] for module in settings(folder, "modules.json") if module["path"]]
+        files += [
+            *_DECLARATIONS,
+            *(f"{path}/{file}" for path in paths for file in ("config.json", SAFETENSORS)),
+        ]
+    return [file for file in files if not (folder / file).is_file() and not _absence(folder, file).is_file()]
 
-    offered = set(HfApi(headers=_HEADERS).list_repo_files(name))
 
-    def fetch(file: str) -> Path:
-        return Path(hf_hub_download(name, file, headers=_HEADERS))
+def _absence(folder: Path, file: str) -> Path:
+    """Where the hub's cache notes that a revision has no such file."""
+    return folder.parent.parent / ".no_exist" / folder.name / file
 
-    folder = fetch("tokenizer.json").parent
-    # The weights come last, so a folder that has them is complete.
-    weights = next((file for file in (*_ONNX, _SAFETENSORS) if file in offered), "")
-    for file in (*_SETTINGS, f"{weights}_data", weights):
-        if file in offered:
-            fetch(file)
-    return folder
+
+def _complete(name: str, folder: Path, declarations: bool) -> None:
+    """Fetch the rest of the revision that the cache has begun, whose folder is named after it."""
+    from huggingface_hub import HfApi
+
+    try:
+        info = HfApi(headers=_HEADERS).model_info(name, revision=folder.name, timeout=_LISTING_SECONDS)
+    except Exception as error:  # the client's errors differ between its versions
+        return _do_without_the_hub(name, folder, error)
+    offered = {file.rfilename for file in info.siblings or ()}
+
+    for _ in ("modules.json", "and then the files of the modules that it names"):
+        for file in _lacking(folder, declarations):
+            if file in offered:
+                _fetch(name, file, folder.name)
+            elif ".." not in Path(file).parts and not Path(file).is_absolute():
+                with suppress(OSError):  # a cache that cannot be written to only costs a request next time
+                    _absence(folder, file).parent.mkdir(parents=True, exist_ok=True)
+                    _absence(folder, file).touch()
+    if not weights_file(folder):
+        weights = next((file for file in _runnable(folder) if file in offered), "")
+        for file in (
+            f"{weights}_data",
+            weights,
+        ):  # in this order, so that weights are never without their data
+            if file in offered:
+                _fetch(name, file, folder.name)
+
+
+def _do_without_the_hub(name: str, folder: Path, error: Exception) -> None:
+    """Our first release fetched all but the list of modules, and its users may be offline."""
+    weights = weights_file(folder)
+    if not weights or not ((folder / POOLING).is_file() or weights.suffix == ".onnx"):
+        raise ModelError(f"the hub's cache holds only part of it, and the rest could not be fetched: {error}")
+    warnings.warn(
+        f"The hub could not be asked whether the cached copy of {name} is whole ({type(error).__name__}), so "
+        "it is used as it is. Load it once with a connection to settle this.",
+        stacklevel=2,
+    )

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiered_memory.errors import InvalidInputError, ModelError
-from tiered_memory.models.lazy import Lazy
-from tiered_memory.models.transformer import Transformer
+from tiered_memory.models.hub import Lazy, model_folder
+from tiered_memory.models.transformer import Transformer, loading
 
 
 class CrossEncoder(Protocol):
@@ -61,5 +61,10 @@ def as_reranker(source: "RerankerLike | None") -> Reranker | None:
 def _named(name: str) -> Reranker:
     if not name.strip():
         raise InvalidInputError("reranker is blank. Pass a cross-encoder's name or folder, or None.")
-    model = Lazy(lambda: Transformer(name))
+
+    @Lazy
+    def model() -> Transformer:
+        with loading(name):
+            return Transformer(model_folder(name, declarations=False))
+
     return Reranker(lambda query, texts: [model()(query, text)[-1] for text in texts])

@@ -17,7 +17,7 @@ from typing import TypeAlias
 import tiktoken
 
 from tiered_memory.errors import InvalidInputError, ModelError
-from tiered_memory.models.lazy import Lazy
+from tiered_memory.models.hub import Lazy
 
 TokenCounter: TypeAlias = Callable[[str], int]
 

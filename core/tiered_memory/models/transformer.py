@@ -1,43 +1,66 @@
 """A tokenizer and its network, run on the CPU."""
 
+import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from safetensors.numpy import load_file
 
 from tiered_memory.entry import Vectors
 from tiered_memory.errors import ModelError
-from tiered_memory.models.bert import Bert
-from tiered_memory.models.hub import model_folder, settings, weights_file
+from tiered_memory.models.hub import settings, weights_file
 
-MAX_TOKENS = 256
+MAX_TOKENS: Final = 256
+PLAIN_BERT: Final = {"hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False}
 
+Layer: TypeAlias = Callable[[Vectors], Vectors]
 _Network: TypeAlias = Callable[[NDArray[np.int64], NDArray[np.int64]], Vectors]
+
+
+def _gelu(x: Vectors) -> Vectors:
+    # numpy has no erf; this is the usual stand-in, good to 0.0005.
+    activated: Vectors = 0.5 * x * (1 + np.tanh(x * (0.7978846 + 0.0356774 * x * x)))
+    return activated
+
+
+ACTIVATIONS: Final[Mapping[str, Layer]] = {
+    **dict.fromkeys(("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh"), _gelu),
+    **dict.fromkeys(("silu", "swish"), lambda x: 0.5 * x * (1 + np.tanh(0.5 * x))),
+    "relu": lambda x: np.maximum(x, 0),
+    "tanh": np.tanh,
+    "identity": lambda x: x,
+}
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Whatever goes wrong inside, the error names the model and the ways out."""
+    try:
+        yield
+    except Exception as error:
+        raise ModelError(
+            f"Could not load the model {name!r}: {error}\nCheck the name and the connection to the Hugging "
+            "Face hub. Or pass a folder with tokenizer.json and model.onnx, a model that you have loaded "
+            "with sentence-transformers, or your own function."
+        ) from error
 
 
 class Transformer:
     """Runs one text at a time: an int8 model's output shifts with its batch, and padding is wasted work."""
 
-    def __init__(self, name: str) -> None:
-        try:
-            self.folder = model_folder(name)
-            weights = weights_file(self.folder)
-            if weights is None:
-                raise ModelError("it has neither an ONNX build nor BERT weights in model.safetensors")
-            self._encode = _tokenizer(self.folder / "tokenizer.json")
-            self._network: _Network = (
-                _onnx(weights)
-                if weights.suffix == ".onnx"
-                else Bert(weights, settings(self.folder, "config.json"))
-            )
-        except Exception as error:
-            raise ModelError(
-                f"Could not load the model {name!r}: {error}\nCheck the name and the connection to the "
-                "Hugging Face hub, or pass a folder with tokenizer.json and model.onnx, or your own function."
-            ) from error
+    def __init__(self, folder: Path, overrides: Mapping[str, Any] | None = None) -> None:
+        weights, config = weights_file(folder), {**settings(folder, "config.json"), **(overrides or {})}
+        if weights is None:
+            raise ModelError("it has neither an ONNX build nor BERT weights in model.safetensors")
+        # RoBERTa and its kin keep two positions for themselves.
+        positions = config.get("max_position_embeddings", math.inf) - 2 * (config.get("model_type") != "bert")
+        self._encode = _tokenizer(folder / "tokenizer.json", min(MAX_TOKENS, positions))
+        self._network: _Network = _onnx(weights) if weights.suffix == ".onnx" else _Bert(weights, config)
 
     def __call__(self, *texts: str) -> Vectors:
         """The network's output for a text, or for a pair of texts."""
@@ -45,18 +68,23 @@ class Transformer:
         encoding = self._encode(*(text.encode(errors="replace").decode() for text in texts))
         return self._network(np.array(encoding.ids, np.int64), np.array(encoding.type_ids, np.int64))
 
+    def tokens_before(self, prompt: str) -> int:
+        """How many tokens come before a text that follows `prompt`."""
+        ids, bare = self._encode(prompt).ids, self._encode("").ids
+        return len(ids) - (list(ids[-1:]) == list(bare[-1:]))  # less the token that closes every text
 
-def _tokenizer(file: Path) -> Callable[..., Any]:
+
+def _tokenizer(file: Path, limit: int) -> Callable[..., Any]:
     import tokenizers
 
     tokenizer: Any = tokenizers.Tokenizer.from_file(str(file))
     if hasattr(tokenizer, "compile"):  # tokenizers 1.0
         tokenizer.padding = None
-        tokenizer.truncation = tokenizers.Truncation(max_length=MAX_TOKENS)
+        tokenizer.truncation = tokenizers.Truncation(max_length=limit)
         compiled = tokenizer.compile()
         return lambda *texts: compiled.encode(texts if len(texts) > 1 else texts[0])
     tokenizer.no_padding()
-    tokenizer.enable_truncation(MAX_TOKENS)
+    tokenizer.enable_truncation(limit)
     return lambda *texts: tokenizer.encode(*texts)
 
 
@@ -70,6 +98,8 @@ def _onnx(file: Path) -> _Network:
     options.intra_op_num_threads = 1  # more are slower for short texts on a busy machine
     session = onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
     inputs = [node.name for node in session.get_inputs()]
+    if unknown := set(inputs) - {"input_ids", "token_type_ids", "attention_mask"}:
+        raise ModelError(f"its ONNX build needs the input {min(unknown)!r}, which we cannot give")
     outputs = [session.get_outputs()[0].name]
 
     def run(ids: NDArray[np.int64], type_ids: NDArray[np.int64]) -> Vectors:
@@ -78,3 +108,61 @@ def _onnx(file: Path) -> _Network:
         return output
 
     return run
+
+
+class _Bert:
+    """BERT's forward pass in numpy, so that a model published without an ONNX build runs without torch."""
+
+    def __init__(self, weights: Path, config: Mapping[str, Any]) -> None:
+        for key, usual in PLAIN_BERT.items():
+            if config.get(key, usual) not in (ACTIVATIONS if key == "hidden_act" else [usual]):
+                raise ModelError(f"its {key} is {config[key]!r}, which we run only from an ONNX build")
+        self._activate = ACTIVATIONS[config.get("hidden_act", "gelu")]
+        self._tensors = {
+            name.removeprefix("bert."): tensor.astype(np.float32, copy=False)
+            for name, tensor in load_file(weights).items()
+        }
+        self._config = config
+
+    def __call__(self, ids: NDArray[np.int64], type_ids: NDArray[np.int64]) -> Vectors:
+        """A vector for each token or, from a cross-encoder, its logits."""
+        x = self._norm(
+            "embeddings",
+            self._tensors["embeddings.word_embeddings.weight"][ids]
+            + self._tensors["embeddings.position_embeddings.weight"][: len(ids)]
+            + self._tensors["embeddings.token_type_embeddings.weight"][type_ids],
+        )
+        for number in range(self._config["num_hidden_layers"]):
+            layer = f"encoder.layer.{number}"
+            attended = self._attend(f"{layer}.attention.self", x)
+            x = self._norm(
+                f"{layer}.attention.output", x + self._dense(f"{layer}.attention.output.dense", attended)
+            )
+            inner = self._activate(self._dense(f"{layer}.intermediate.dense", x))
+            x = self._norm(f"{layer}.output", x + self._dense(f"{layer}.output.dense", inner))
+        if "classifier.weight" in self._tensors:
+            return self._dense("classifier", np.tanh(self._dense("pooler.dense", x[0])))
+        return x
+
+    def _attend(self, name: str, x: Vectors) -> Vectors:
+        query, key, value = (
+            self._dense(f"{name}.{part}", x)
+            .reshape(len(x), self._config["num_attention_heads"], -1)
+            .swapaxes(0, 1)
+            for part in ("query", "key", "value")
+        )
+        logits = query @ key.swapaxes(1, 2) / query.shape[-1] ** 0.5
+        shares = np.exp(logits - logits.max(-1, keepdims=True))
+        mixed: Vectors = shares @ value / shares.sum(-1, keepdims=True)
+        return mixed.swapaxes(0, 1).reshape(x.shape)
+
+    def _dense(self, name: str, x: Vectors) -> Vectors:
+        output: Vectors = x @ self._tensors[f"{name}.weight"].T + self._tensors[f"{name}.bias"]
+        return output
+
+    def _norm(self, name: str, x: Vectors) -> Vectors:
+        x -= x.mean(-1, keepdims=True)
+        x /= np.sqrt((x * x).mean(-1, keepdims=True) + self._config["layer_norm_eps"])
+        x *= self._tensors[f"{name}.LayerNorm.weight"]
+        x += self._tensors[f"{name}.LayerNorm.bias"]
+        return x
