@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from tiered_memory.errors import InvalidInputError
-from tiered_memory.records import Origin, Tier
+from tiered_memory.records import FactKind, Origin, Tier
 
 MAX_TEXT: Final = 2_000_000
 MAX_NAME: Final = 1_024
@@ -198,6 +198,7 @@ json_object: Final = Check[dict[str, Any]](JsonObject)
 count: Final = Check[int](Count)
 fraction: Final = Check[float](Fraction)
 cosine: Final = Check[float](Cosine)
+fact_kind: Final = Check[FactKind](FactKind)
 origin: Final = Check[Origin](Origin)
 tier: Final = Check[Tier](Tier)
 tiers: Final = Check[frozenset[Tier]](Tiers)

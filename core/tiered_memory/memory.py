@@ -21,7 +21,7 @@ from tiered_memory.entry import Address, to_datetime, to_micros
 from tiered_memory.errors import StorageError
 from tiered_memory.events import Consolidation, Event
 from tiered_memory.filters import Filter
-from tiered_memory.knowing import editing, forgetting
+from tiered_memory.knowing import editing, forgetting, listing
 from tiered_memory.models.embedder import EmbedderLike, as_embedder
 from tiered_memory.models.reranker import RerankerLike, as_reranker
 from tiered_memory.models.tokens import TokenCounter, as_token_counter
@@ -31,6 +31,7 @@ from tiered_memory.records import (
     Context,
     Explanation,
     Fact,
+    FactKind,
     Hit,
     Origin,
     Record,
@@ -286,13 +287,30 @@ class TieredMemory:
         )
         return RecordStream(read, to_datetime(self._held.now()))
 
-    def profile(self, *, scope: NameLike | None = None) -> list[Fact]:
+    def profile(
+        self,
+        *,
+        scope: NameLike | None = None,
+        kind: FactKind | None = None,
+        origin: Origin | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+        newest_first: bool = False,
+    ) -> list[Fact]:
         """What is known of the user now, oldest first.
 
         That is the facts and instructions noticed in their chats that still hold, and the scope's semantic
         and pinned memories.
         """
-        return editing.profile(self._engine(), self._address(scope))
+        return listing.profile(
+            self._engine(),
+            self._address(scope),
+            arguments.fact_kind.optional("kind", kind),
+            arguments.origin.optional("origin", origin),
+            offset=arguments.count("offset", offset),
+            limit=arguments.count.optional("limit", limit),
+            newest_first=arguments.flag("newest_first", newest_first),
+        )
 
     def history(self, id: NameLike, *, scope: NameLike | None = None) -> list[Record]:
         """Every version of a memory, oldest first. Empty if there is none."""

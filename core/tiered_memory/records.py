@@ -44,6 +44,7 @@ class AllScopes(Enum):
 
 ALL_SCOPES: Final = AllScopes.ALL_SCOPES
 
+FactKind: TypeAlias = Literal["fact", "instruction"]
 Origin: TypeAlias = Literal["chat", "application"]
 """A chat's turns and what came of them, or what the application stored itself."""
 
@@ -109,7 +110,7 @@ class Fact(BaseModel, Shown):
 
     id: str
     text: str
-    kind: Literal["fact", "instruction"]
+    kind: FactKind
     at: datetime
     source: str
     replaces: str | None = None

@@ -1,4 +1,4 @@
-"""Listing a user's profile, and changing a memory or a noticed fact by its id.
+"""Changing a memory or a noticed fact by its id.
 
 A noticed fact is part of its turn. To correct or pin one, a semantic memory is stored under the fact's id,
 which takes its place and leaves what the user said alone.
@@ -13,26 +13,7 @@ from tiered_memory.errors import MemoryNotFoundError
 from tiered_memory.facts.profile import Known
 from tiered_memory.knowing.interim import profile_of
 from tiered_memory.notes import as_note, screen
-from tiered_memory.records import Fact, Facts, Record, Tier
-
-
-def profile(engine: Engine, address: Address) -> list[Fact]:
-    snapshot = engine.snapshot(address)
-    engine.check_embedder_of(snapshot)
-    return Facts(
-        Fact(
-            id=fact.id,
-            text=fact.text,
-            kind="fact" if fact.kind == "fact" else "instruction",
-            at=to_datetime(fact.at),
-            source=fact.entry.id,
-            replaces=older and older.text,
-            speaker=fact.speaker,
-            pinned=fact.entry.pinned,
-        )
-        for fact, older in profile_of(engine, snapshot).listing(snapshot.now)
-        if engine.settings.notice_facts or not fact.noticed
-    )
+from tiered_memory.records import Record, Tier
 
 
 def update(
