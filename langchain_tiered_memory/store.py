@@ -68,7 +68,7 @@ class TieredMemoryStore(BaseStore):
         ops = list(ops)
         puts = [self._put(op) for op in ops if isinstance(op, PutOp)]
         results = [None if isinstance(op, PutOp) else self._read(op) for op in ops]
-        self.store.items.put(puts)
+        self._items.put(puts)
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
@@ -80,7 +80,7 @@ class TieredMemoryStore(BaseStore):
         while page := source.search(prefix, limit=_PAGE, offset=len(found), refresh_ttl=False):
             found += page
         rules = self._default_index, self._default_ttl
-        self.store.items.put(
+        self._items.put(
             items.Put(item.namespace, item.key, item.value, *rules, item.created_at, item.updated_at)
             for item in found
         )
@@ -89,18 +89,22 @@ class TieredMemoryStore(BaseStore):
     def __repr__(self) -> str:
         return f"TieredMemoryStore({self.store!r})"
 
+    @property
+    def _items(self) -> items.Items:
+        return items.Items(self.store._engine)
+
     def _put(self, op: PutOp) -> items.Put:
         index = self._default_index if op.index is None else _index(op.index)
         return items.Put(op.namespace, op.key, op.value, index, _minutes(op.ttl))
 
     def _read(self, op: Op) -> Result:
         if isinstance(op, GetOp):
-            if (item := self.store.items.get(op.namespace, op.key, refresh=op.refresh_ttl)) is None:
+            if (item := self._items.get(op.namespace, op.key, refresh=op.refresh_ttl)) is None:
                 return None
             return Item(**{name: value for name, value in item._asdict().items() if name != "score"})
         if isinstance(op, SearchOp):
             filter = arguments.json_object.optional("filter", op.filter)
-            found = self.store.items.search(
+            found = self._items.search(
                 op.namespace_prefix,
                 op.query,
                 accept=_filter(filter) if filter else None,
@@ -118,7 +122,7 @@ class TieredMemoryStore(BaseStore):
             arguments.count("offset", op.offset),
             arguments.count.optional("max_depth", op.max_depth),
         )
-        conditions, held = op.match_conditions or (), self.store.items
+        conditions, held = op.match_conditions or (), self._items
         matching = (each for each in held.namespaces() if all(_fits(each, rule) for rule in conditions))
         listed = (
             cut for cut, group in groupby(matching, lambda each: each[:depth]) if any(map(held.holds, group))

@@ -171,9 +171,9 @@ class Items:
             self._refresh(found)
         return items
 
-    def namespaces(self, prefix: Sequence[str] = ()) -> list[Namespace]:
-        """The namespaces under `prefix` that have held an item, sorted. See also `holds`."""
-        return [_namespace(scope) for scope in self._scopes(prefix)]
+    def namespaces(self) -> list[Namespace]:
+        """Sorted. Some may be empty by now, which `holds` tells."""
+        return [_namespace(scope) for scope in self._scopes(())]
 
     def holds(self, namespace: Sequence[str]) -> bool:
         """Whether the namespace has an item now. This loads its scope."""
@@ -203,7 +203,8 @@ class Items:
         return [named[each] for each in sorted(named) if each[: len(prefix)] == tuple(prefix) and all(each)]
 
     def _in_order(self, scope: str) -> list[Entry]:
-        return sorted((versions[-1] for versions in self._snapshot(scope).memories()), key=_first_put)
+        entries = (versions[-1] for versions in self._snapshot(scope).memories())
+        return sorted(entries, key=lambda entry: (_first_put(entry), entry.seq))
 
     def _refresh(self, found: Iterable[tuple[str, Entry]]) -> None:
         expiring: dict[str, list[Entry]] = defaultdict(list)
