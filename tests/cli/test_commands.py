@@ -253,3 +253,88 @@ def test_help_imports_nothing_slow():
     """
     result = run_python(code, prelude=False)
     assert "--explain" in result.stdout and result.stdout.endswith("[]\n"), result.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+def test_piped_text_is_read_as_typed_under_a_windows_code_page(cli, monkeypatch, encoding):
+    piped = io.BytesIO("Zoë likes\r\ncafés\r\n".encode(encoding))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(piped, "cp1252"))
+    assert cli.json("remember", "-")["text"] == "Zoë likes\ncafés"
+
+
+def test_where_takes_comparisons_and_operators(cli, open_memory):
+    with open_memory(cli.store, default_tier="semantic") as memory:
+        memory.remember([{"text": f"Cafe {n}", "metadata": {"stars": n}} for n in (3, 4, 5)] + ["Cafe 0"])
+    cases = {
+        ("stars>=4",): "45",
+        ("stars > 3", "stars<5"): "4",
+        ("stars!=4",): "35",
+        ('{"stars": {"$in": [3, 5]}}',): "35",
+        ('stars={"$lte": 3}',): "3",
+    }
+    for conditions, stars in cases.items():
+        options = [part for condition in conditions for part in ("--where", condition)]
+        assert cli.texts("list", *options) == [f"Cafe {n}" for n in stars]
+    assert "$over" in cli.error("clear", "-y", "--where", '{"stars": {"$over": 3}}')
+    assert cli.json("clear", "-y", "--where", "stars!=4") == {"deleted": 2}
+
+
+def test_a_time_with_no_offset_is_in_the_user_s_zone(cli):
+    zone = ["--timezone", "America/Los_Angeles"]
+    assert cli.json("remember", TEA, "--at", "2026-05-04 21:00", *zone)["at"] == "2026-05-05T04:00:00+00:00"
+    assert cli.texts("list", "--since", "2026-05-05") == [TEA]
+    assert cli.texts("list", "--since", "2026-05-05", *zone) == []
+    assert "2026-05-04" in cli("recall", TEA, "--budget", 100, *zone).out
+    assert "Europe/Lisbon" in cli.error("recall", TEA, "--timezone", "Mars")
+
+
+def test_shared_scopes_are_read_and_named(filled):
+    assert STEAK not in filled.texts("recall", STEAK, "-s", "alice")
+    (hit, *_) = filled.json("recall", STEAK, "-s", "alice", "--shared", "bob")
+    assert (hit["text"], hit["scope"]) == (STEAK, "bob")
+    for more in ([], ["--explain"]):
+        assert "bob" in filled("recall", STEAK, "-s", "alice", "--shared", "bob", "-k", 1, *more).out
+
+
+def test_explain_shows_what_missed_and_counts_as_no_use(filled):
+    out = filled("recall", "Alice drinks tea, plays piano", "-s", "alice", "--explain", "-k", 1).out
+    assert TEA in out and JAZZ in out and "left out because" in out
+    assert [record["access_count"] for record in filled.json("list", "-s", "alice")] == [0, 0]
+
+
+def test_a_recall_in_an_empty_scope_says_so(filled):
+    for more in ([], ["--explain"], ["--budget", 100]):
+        assert "The scope 'carol' is empty" in filled("recall", TEA, "-s", "carol", *more).err
+
+
+def test_the_profile_lists_facts_whose_ids_forget_takes(cli, open_memory, as_terminal, monkeypatch):
+    monkeypatch.delenv("TIERED_MEMORY_EMBEDDER")
+    with open_memory(cli.store, embedder=None, clock=None) as memory:
+        memory.conversation(scope="al").record("I'm allergic to shellfish. What is a good soup?", "Leek.")
+    assert cli.texts("profile", "-s", "al") == ["I'm allergic to shellfish."]
+    as_terminal()
+    shown = re.search(r"(\S+) +I'm allergic", cli("profile", "-s", "al").out)
+    cli("forget", shown[1], "-s", "al")
+    assert "shellfish" not in cli("list", "-s", "al", "--json").out
+
+
+def test_forgetting_a_topic_shows_what_would_go_and_asks(cli, open_memory, as_terminal, monkeypatch):
+    monkeypatch.delenv("TIERED_MEMORY_EMBEDDER")
+    exchange = ["I take sertraline, a medication for anxiety.", "Take it at the same time each day."]
+    with open_memory(cli.store, embedder=None, clock=None) as memory:
+        memory.conversation(scope="al").record(*exchange)
+        memory.remember(JAZZ, scope="al", tier="semantic")
+    command = ["forget-about", "my medication", "-s", "al"]
+    assert cli.texts(*command, "--dry-run", "--yes") == exchange
+    monkeypatch.setattr(sys, "stdin", io.StringIO("n\ny\n"))
+    assert "--yes" in cli.run(*command).err
+    as_terminal(sys.stdin)
+    declined = cli.run(*command)
+    assert declined.status == 1 and "sertraline" in declined.err and len(cli.json("list", "-s", "al")) == 3
+    assert cli.texts(*command) == exchange and cli.texts("list", "-s", "al") == [JAZZ]
+
+
+def test_a_withheld_turn_is_marked_in_a_listing(cli, open_memory):
+    with open_memory(cli.store, clock=None) as memory:
+        memory.update(memory.remember(TEA, tier="episodic", speaker="user").id, withheld=True)
+    assert "episodic, withheld" in cli("list").out

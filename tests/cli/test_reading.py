@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tiered_memory import InvalidInputError, Note
-from tiered_memory.importing import chats, files, items
+from tiered_memory.importing import chats, files, objects
 
 CSV = """text,scope,importance,at,pinned
 "Zoë likes the café, and says ""très bien"".",alice,0.8,2025-05-31,true
@@ -210,7 +210,7 @@ def test_json_reads_the_same_wherever_its_pieces_are_cut(load, monkeypatch, layo
     said = ['Say "hi" \\ [{', "😀" * 5, "é\n"]
     content = json.dumps([{"role": "user", "content": text, **extras} for text in said], **layout)
     for size in range(1, 130):
-        monkeypatch.setattr(items, "_CHUNK", size)
+        monkeypatch.setattr(objects, "_CHUNK", size)
         assert [note.text for note in load(content, encoding="utf-8")] == said
 
 

@@ -55,7 +55,7 @@ def build(opened: Opener, scope: str, budget: int, shared: Sequence[str] = ()) -
         def call(**arguments: Any) -> str:
             with _explained(), opened() as memory:
                 binding = Binding(memory, scope, None, {"budget": budget, "shared": shared})
-                answer = tool.run(binding, binding.conversation(), *arguments.values())
+                answer = tool.run(binding, binding.conversation(), **arguments)
             if answer.startswith("Error: "):
                 raise ToolError(_reworded(answer.removeprefix("Error: ")))
             return answer

@@ -154,6 +154,7 @@ def full_id(memory: "TieredMemory", id: str, scope: str | None) -> str:
     if memory.get(id, scope=scope):
         return id
     ids = {record.id for record in memory.records(scope=scope)} if len(id) == SHORT_ID else set()
+    ids |= {fact.id for fact in memory.profile(scope=scope)}
     match [id] if id in ids else sorted(each for each in ids if short_id(each) == id):
         case [only]:
             return only

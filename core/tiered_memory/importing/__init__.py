@@ -19,12 +19,13 @@ from tqdm import tqdm
 
 from tiered_memory.arguments import NameLike, TierLike
 from tiered_memory.engine import Engine, transfer
-from tiered_memory.engine.operations import Remember
+from tiered_memory.engine.operations import Delete, Operation, Remember
+from tiered_memory.entry import Entry, to_micros
 from tiered_memory.errors import InvalidInputError
-from tiered_memory.importing import chats, files, items, sheets, stores
+from tiered_memory.importing import chats, files, objects, sheets, stores
 from tiered_memory.importing.files import File
-from tiered_memory.importing.items import Item
-from tiered_memory.importing.reading import FORMATS, Reading, refusal
+from tiered_memory.importing.objects import Item
+from tiered_memory.importing.reading import FORMATS, Overwrite, Reading, refusal
 from tiered_memory.importing.values import DateOrder
 from tiered_memory.records import Tier
 
@@ -37,6 +38,7 @@ Reader: TypeAlias = Callable[[Iterable[Item], Reading], Iterator[Remember]]
 # A JSON file goes to the first reader that recognises its first item.
 _READERS: Final[list[tuple[Callable[[Item], bool], Reader]]] = [
     (lambda item: "memory" in item, stores.mem0),
+    (stores.is_langgraph_item, stores.langgraph),
     (stores.is_graph, stores.graph),
     (chats.is_message, chats.message_lists),
     (lambda item: "mapping" in item, chats.chatgpt),
@@ -153,9 +155,9 @@ def _read(text: IO[str], name: str, reading: Reading) -> Iterable[Remember] | Ex
     if not start.strip() and len(start) < _START:
         reading.warn("The file is empty.")  # as is the export of an empty scope
         return []
-    if not items.looks_like_json(start):
+    if not objects.looks_like_json(start):
         return sheets.read(text, reading)
-    rest = items.read(text, reading, name)
+    rest = objects.read(text, reading, name)
     if (first := next(rest, None)) is None:
         return []
     if first.keys() >= {"format", "history"}:
@@ -184,14 +186,24 @@ def _batches(memories: Iterable[Remember]) -> Iterator[dict[str | None, list[Rem
 def _commit(engine: Engine, scope: str | None, memories: list[Remember]) -> list[str]:
     """Returns their ids."""
     snapshot = engine.snapshot(address := engine.address(scope))
-    held, wanted = [], []
+    held: list[str] = []
+    operations: list[Operation] = []
     for memory in memories:
         note = memory.note
-        # A turn's id comes from its words. One that is here already may have been corrected or withheld.
-        if "role" in memory.marks and note.id and snapshot.get(note.id):
-            held.append(note.id)
+        stored = snapshot.get(note.id) if note.id else ()
+        if stored and _is_settled(memory, stored[-1]):
+            held.append(stored[-1].id)
+        elif isinstance(memory, Overwrite):
+            operations += [Delete(str(note.id)), Remember(note, marks=memory.marks)]
         elif note.tier is None and engine.options.default_tier is not Tier.SEMANTIC:  # scratch would not last
-            wanted.append(replace(memory, note=note.model_copy(update={"tier": Tier.SEMANTIC})))
+            operations.append(replace(memory, note=note.model_copy(update={"tier": Tier.SEMANTIC})))
         else:
-            wanted.append(memory)
-    return held + [entry.id for entry in (engine.commit(address, wanted) if wanted else ())]
+            operations.append(memory)
+    return held + [entry.id for entry in (engine.commit(address, operations) if operations else ())]
+
+
+def _is_settled(memory: Remember, stored: Entry) -> bool:
+    """Whether importing it again could only undo what has happened since, such as a correction."""
+    if isinstance(memory, Overwrite):
+        return memory.note.at is not None and stored.at >= to_micros(memory.note.at)
+    return "role" in memory.marks  # a turn, whose id comes from its words

@@ -8,7 +8,7 @@ from typing import Any, Final, NamedTuple
 
 from tiered_memory.engine.operations import Remember
 from tiered_memory.entry import Role, digest
-from tiered_memory.importing.items import Item
+from tiered_memory.importing.objects import Item
 from tiered_memory.importing.reading import FORMATS, Reading, refusal
 from tiered_memory.records import Tier
 
@@ -151,7 +151,9 @@ def _name(chat: Item, *keys: str) -> str | None:
 
 
 def _unmarked(part: object) -> object:
-    return _MARKER.sub("", _ENTITY.sub(r"\1", part)) if isinstance(part, str) else part
+    if isinstance(part, str) and any(mark in part for mark in "\ue200\ue203†"):  # far quicker than the search
+        return _MARKER.sub("", _ENTITY.sub(r"\1", part))
+    return part
 
 
 def _keyed(item: Item) -> Item:

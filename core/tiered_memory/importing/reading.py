@@ -24,6 +24,10 @@ FORMATS: Final = (
 _date_order: Final = arguments.Check[DateOrder](DateOrder)
 
 
+class Overwrite(Remember):
+    """Takes the place of an older memory with its id, and keeps no history of it."""
+
+
 class Reading:
     def __init__(
         self,
@@ -40,7 +44,7 @@ class Reading:
         self.session = arguments.name.optional("session", session)
         self.date_order = _date_order.optional("date_order", date_order)
         self.encoding = arguments.name.optional("encoding", encoding)
-        self._before_write = before_write
+        self.before_write = before_write
         self.warnings: list[str] = []  # guesses and gaps that the user may need to act on
         self.skipped = Counter[str]()  # how much was left out as a matter of course, by the reason
         self._owners: dict[str | None, str] = {}
@@ -54,7 +58,7 @@ class Reading:
             raise refusal(
                 place, f"its scope is {note.scope!r}, not {self.scope!r}. Drop --scope to keep them"
             )
-        return Remember(screen(note, self._before_write, f"{place}:"), marks=marks or {})
+        return Remember(screen(note, self.before_write, f"{place}:"), marks=marks or {})
 
     def scope_for(self, place: str, owner: str, own_scope: str | None) -> str | None:
         """For formats that name owners in their own way. The user may rename one, but never merge two."""

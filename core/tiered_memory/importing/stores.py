@@ -4,9 +4,12 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Final
 
+from tiered_memory import items as store_items
 from tiered_memory.engine.operations import Marks, Remember
-from tiered_memory.importing.items import Item
-from tiered_memory.importing.reading import Reading, refusal
+from tiered_memory.errors import InvalidInputError, MemoryRefusedError
+from tiered_memory.importing.objects import Item
+from tiered_memory.importing.reading import Overwrite, Reading, refusal
+from tiered_memory.notes import Note, screen
 
 _KEPT: Final = ("agent_id", "run_id", "actor_id", "role", "attributed_to", "categories")  # as metadata
 _BY_MODEL: Final[Marks] = {"by_model": True}  # so that none is taken for the user's standing instruction
@@ -65,6 +68,42 @@ def graph(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
                     )
             for text in texts:
                 yield reading.memory(part.place, {"text": text, "metadata": metadata}, _BY_MODEL)
+
+
+def is_langgraph_item(item: Item) -> bool:
+    return item.keys() >= {"namespace", "key", "value"}
+
+
+def langgraph(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
+    """What `Item.dict()` gives. With no scope named, `TieredMemoryStore` can read them back."""
+    if reading.tier or reading.session:
+        raise InvalidInputError(
+            "A LangGraph store's items have no tiers or sessions. Drop --tier and --session."
+        )
+
+    def screened(note: Note) -> Note:
+        """The hook is shown the scope that the item goes to."""
+        moved = screen(note.model_copy(update={"scope": reading.scope or note.scope}), reading.before_write)
+        return moved.model_copy(update={"scope": note.scope})
+
+    for item in items:
+        if not is_langgraph_item(item) or item["value"] is None:
+            raise refusal(item.place, 'each item has a "namespace", a "key" and a "value"')
+        times = {key: item.time(key, order=reading.date_order) for key in ("created_at", "updated_at")}
+        put = store_items.Put(
+            item["namespace"],
+            item["key"],
+            item["value"],
+            created_at=times["created_at"],
+            updated_at=times["updated_at"],
+        )
+        try:
+            writes = store_items.writes(put, screened if reading.before_write else None)
+        except (InvalidInputError, MemoryRefusedError) as error:
+            raise type(error)(f"{item.place}: {error}") from None
+        (memory,) = (each for each in writes if isinstance(each, Remember))
+        scope = reading.scope_for(item.place, f"the namespace {tuple(put.namespace)}", memory.note.scope)
+        yield Overwrite(memory.note.model_copy(update={"scope": scope}), marks=memory.marks)
 
 
 def _mem0_owner(item: Item) -> tuple[str, str | None]:
