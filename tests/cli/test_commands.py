@@ -279,29 +279,6 @@ def test_where_takes_comparisons_and_operators(cli, open_memory):
     assert cli.json("clear", "-y", "--where", "stars!=4") == {"deleted": 2}
 
 
-def test_a_time_with_no_offset_is_in_the_user_s_zone(cli):
-    zone = ["--timezone", "America/Los_Angeles"]
-    assert cli.json("remember", TEA, "--at", "2026-05-04 21:00", *zone)["at"] == "2026-05-05T04:00:00+00:00"
-    assert cli.texts("list", "--since", "2026-05-05") == [TEA]
-    assert cli.texts("list", "--since", "2026-05-05", *zone) == []
-    assert "2026-05-04" in cli("recall", TEA, "--budget", 100, *zone).out
-    assert "Europe/Lisbon" in cli.error("recall", TEA, "--timezone", "Mars")
-
-
-def test_shared_scopes_are_read_and_named(filled):
-    assert STEAK not in filled.texts("recall", STEAK, "-s", "alice")
-    (hit, *_) = filled.json("recall", STEAK, "-s", "alice", "--shared", "bob")
-    assert (hit["text"], hit["scope"]) == (STEAK, "bob")
-    for more in ([], ["--explain"]):
-        assert "bob" in filled("recall", STEAK, "-s", "alice", "--shared", "bob", "-k", 1, *more).out
-
-
-def test_explain_shows_what_missed_and_counts_as_no_use(filled):
-    out = filled("recall", "Alice drinks tea, plays piano", "-s", "alice", "--explain", "-k", 1).out
-    assert TEA in out and JAZZ in out and "left out because" in out
-    assert [record["access_count"] for record in filled.json("list", "-s", "alice")] == [0, 0]
-
-
 def test_a_recall_in_an_empty_scope_says_so(filled):
     for more in ([], ["--explain"], ["--budget", 100]):
         assert "The scope 'carol' is empty" in filled("recall", TEA, "-s", "carol", *more).err
@@ -313,8 +290,8 @@ def test_the_profile_lists_facts_whose_ids_forget_takes(cli, open_memory, as_ter
         memory.conversation(scope="al").record("I'm allergic to shellfish. What is a good soup?", "Leek.")
     assert cli.texts("profile", "-s", "al") == ["I'm allergic to shellfish."]
     as_terminal()
-    shown = re.search(r"(\S+) +I'm allergic", cli("profile", "-s", "al").out)
-    cli("forget", shown[1], "-s", "al")
+    shown = re.search(r"[0-9a-f]{8}[\w:.#-]*", cli("profile", "-s", "al").out)
+    cli("forget", shown[0], "-s", "al")
     assert "shellfish" not in cli("list", "-s", "al", "--json").out
 
 

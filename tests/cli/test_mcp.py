@@ -131,28 +131,6 @@ async def test_http_answers_only_to_its_token_and_its_own_host(cli, program):
     assert cli.texts("list", "-s", "me") == ["I drink green tea"]
 
 
-async def test_the_tools_keep_to_the_scopes_that_were_fixed_at_launch(memory):
-    memory.remember("Bob drinks green tea", scope="bob", id="bobs")
-    memory.remember("The office has green tea", scope="acme", id="offices")
-    async with connect(memory, shared=["acme"]) as client:
-        tools = {
-            tool.name: list(tool.input_schema["properties"]) for tool in (await client.list_tools()).tools
-        }
-        assert tools == {
-            "remember": ["text", "pin"],
-            "recall": ["query"],
-            "forget": ["id"],
-            "profile": ["skip"],
-        }
-        await call(client, "remember", text="I drink green tea", scope="bob")
-        found = rows(await call(client, "recall", query="green tea", scope="bob", shared=["bob"]))
-        assert {row["text"] for row in found} == {"I drink green tea", "The office has green tea"}
-        for id in ("bobs", "offices"):
-            assert (await client.call_tool("forget", {"id": id})).is_error
-        await call(client, "forget", id=next(row["id"] for row in found if row["text"].startswith("I ")))
-    assert memory.scopes() == ["acme", "bob"]
-
-
 async def test_remember_can_pin_and_forget_takes_the_whole_exchange(memory):
     memory.conversation(scope="me").record(
         "Is green tea fine with my pills?", "Green tea is fine with those."

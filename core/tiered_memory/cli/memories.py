@@ -97,8 +97,8 @@ def recall(
         block: Context | None = None
         misses: list[Miss] = []
         if explain:
-            limits = {"budget": _AMPLE, "k": _K if k is None else k} if budget is None else {"budget": budget}
-            block = memory.explain(query, **asked | limits)
+            asked |= {"budget": _AMPLE, "k": _K if k is None else k} if budget is None else {"budget": budget}
+            block = memory.explain(query, **asked)
             misses = block.misses
         elif budget is not None:
             block = memory.context(query, budget=budget, **asked)
@@ -258,7 +258,7 @@ def _standard_input() -> str:
     from tiered_memory.arguments import MAX_TEXT
 
     if not isinstance(sys.stdin, io.TextIOWrapper):
-        return sys.stdin.read(MAX_TEXT + 2).removesuffix("\n")
+        return str(sys.stdin.read(MAX_TEXT + 2)).removesuffix("\n")
     data = sys.stdin.buffer.read(limit := 4 * (MAX_TEXT + 2))
     if len(data) == limit:
         raise InvalidInputError(f"The text is longer than the limit of {MAX_TEXT:,} characters.")

@@ -10,7 +10,7 @@ import tempfile
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain
 from typing import IO, Final, TypeAlias
@@ -126,19 +126,20 @@ def import_file(
 
 @contextmanager
 def checked(file: File, reading: Reading, *, progress: bool = False) -> Iterator[Memories | Export]:
-    with files.opened(file) as parts, tempfile.SpooledTemporaryFile(_IN_RAM) as aside:
+    """What the file holds, ready to be stored until the block ends."""
+    with ExitStack() as stack:
         with files.explaining_failures():
-            found = _check(parts, reading, Memories(aside), progress)
+            found = _check(file, reading, stack, progress)
         yield found
 
 
-def _check(
-    parts: list[files.Part], reading: Reading, memories: Memories, progress: bool
-) -> Memories | Export:
+def _check(file: File, reading: Reading, stack: ExitStack, progress: bool) -> Memories | Export:
+    parts = files.opened(file, stack)
+    memories = Memories(stack.enter_context(tempfile.SpooledTemporaryFile(_IN_RAM)))  # noqa: SIM115
     total, done = sum(part.size for part in parts), 0
     with tqdm(desc="Checking", total=total, unit="B", unit_scale=True, disable=not progress) as bar:
         for part in parts:
-            text = files.as_text(part, reading)
+            text = files.as_text(part, reading, stack)
             found = _read(text, part.name, reading)
             if isinstance(found, Export):
                 return found

@@ -38,13 +38,11 @@ class Part(NamedTuple):
     name: str = ""
 
 
-@contextmanager
-def opened(file: File) -> Iterator[list[Part]]:
-    with ExitStack() as stack:
-        with explaining_failures():
-            parts = _parts(file, stack)
-        _check_size(sum(part.size for part in parts))
-        yield parts
+def opened(file: File, stack: ExitStack) -> list[Part]:
+    """They stay open for as long as `stack`."""
+    parts = _parts(file, stack)
+    _check_size(sum(part.size for part in parts))
+    return parts
 
 
 @contextmanager
@@ -61,15 +59,15 @@ def explaining_failures() -> Iterator[None]:
         raise InvalidInputError(f"Cannot read the file: {error}. Name its --encoding.") from None
 
 
-def as_text(part: Part, reading: Reading) -> IO[str]:
+def as_text(part: Part, reading: Reading, stack: ExitStack) -> IO[str]:
+    """It stays open for as long as `stack`."""
     try:
-        text = io.TextIOWrapper(part.data, reading.encoding or _encoding(part, reading))
+        text = stack.enter_context(io.TextIOWrapper(part.data, reading.encoding or _encoding(part, reading)))
     except LookupError as error:
         raise InvalidInputError(f"Cannot read the file: {error}. Name its --encoding.") from None
     if rewound(text).read(3) == "```":  # as copied from a chat
         fenced = re.fullmatch(r"\w*(\n.*\n)```", text.read(MAX_PIECE).rstrip(), re.DOTALL)
         if fenced and not text.read(1):
-            text.detach()  # or dropping it would close the file
             return io.StringIO(fenced[1])
     return text
 
