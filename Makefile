@@ -20,6 +20,7 @@ notebooks: .venv-notebooks/.ready  ## Open the notebooks in JupyterLab
 
 train: $(READY)  ## Fit every number that the package ships
 	$(BIN)/python -m training.facts
+	$(BIN)/python -m training.topics
 	$(BIN)/python -m training.ranking
 
 stress: $(READY)  ## 200 kills, then 32 threads on a server that restarts
