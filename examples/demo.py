@@ -38,7 +38,11 @@ CHATS = {
         "We moved to Berlin last month. How do I get paint off a wooden floor?": "- Warm soapy water first.",
     },
 }
-REQUESTS = ["What should I cook tonight?", "Suggest somewhere nearby for a day out.", "Who wrote Middlemarch?"]
+REQUESTS = [
+    "What should I cook tonight?",
+    "Suggest somewhere nearby for a day out.",
+    "Who wrote Middlemarch?",
+]
 TODAY = "2025-06-02"
 
 

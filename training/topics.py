@@ -29,13 +29,27 @@ def cases(user, embedder):
     said = [(role, exchange[role]) for exchange in user["exchanges"] for role in ("user", "assistant")]
     times = dict(at=0, created_at=0, valid_from=0)
     entries = [
-        Entry(id=str(n), seq=n, text=text, speaker=role, tier=Tier.EPISODIC, importance=0, spans=split(text), **times)
+        Entry(
+            id=str(n),
+            seq=n,
+            text=text,
+            speaker=role,
+            tier=Tier.EPISODIC,
+            importance=0,
+            spans=split(text),
+            **times,
+        )
         for n, (role, text) in enumerate(said)
     ]
     vectors = [embedder.documents([entry.text[start:end] for start, end in entry.spans]) for entry in entries]
-    entries = notice([replace(entry, vectors=own) for entry, own in zip(entries, vectors, strict=True)], embedder)
+    entries = notice(
+        [replace(entry, vectors=own) for entry, own in zip(entries, vectors, strict=True)], embedder
+    )
     return [
-        (topics.TopicSearch(topic["topic"], entries, vectors, embedder), np.isin(np.arange(len(said) // 2), topic["about"]))
+        (
+            topics.TopicSearch(topic["topic"], entries, vectors, embedder),
+            np.isin(np.arange(len(said) // 2), topic["about"]),
+        )
         for topic in user["topics"]
     ]
 
@@ -58,11 +72,22 @@ def fit(examples):
     searches, labels = zip(*examples, strict=True)
     firsts = [search.first_pass() for search in searches]
     first = regress(firsts, labels)
-    seconds = [search.second_pass(topics.log_odds(own, first)) for search, own in zip(searches, firsts, strict=True)]
+    seconds = [
+        search.second_pass(topics.log_odds(own, first)) for search, own in zip(searches, firsts, strict=True)
+    ]
     # A memory that spells the topic out counts, unless it is no nearer to it than unrelated ones often are.
-    unrelated = np.concatenate([own["meaning"][::2][~about] for own, about in zip(firsts, labels, strict=True)])
-    clues = np.concatenate([own["telling_word"][::2][~about] for own, about in zip(seconds, labels, strict=True)])
-    return {"first": first, "repeats": {"telling_word": round(np.quantile(clues, 0.98), 3)}, "second": regress(seconds, labels), "spelt_out": {"meaning": round(np.quantile(unrelated, 0.8), 3)}}
+    unrelated = np.concatenate(
+        [own["meaning"][::2][~about] for own, about in zip(firsts, labels, strict=True)]
+    )
+    clues = np.concatenate(
+        [own["telling_word"][::2][~about] for own, about in zip(seconds, labels, strict=True)]
+    )
+    return {
+        "first": first,
+        "repeats": {"telling_word": round(np.quantile(clues, 0.98), 3)},
+        "second": regress(seconds, labels),
+        "spelt_out": {"meaning": round(np.quantile(unrelated, 0.8), 3)},
+    }
 
 
 def main():
@@ -75,7 +100,9 @@ def main():
             taken.append(search.verdicts(weights)[::2])
             wanted.append(about)
     right = np.sum(np.array(taken) & np.array(wanted))
-    print(f"Topics, on unseen users: precision {right / np.sum(taken):.2f}, recall {right / np.sum(wanted):.2f}")
+    print(
+        f"Topics, on unseen users: precision {right / np.sum(taken):.2f}, recall {right / np.sum(wanted):.2f}"
+    )
     weights = fit([case for user in users for case in user])
     Path(topics.__file__).with_suffix(".json").write_text(json.dumps(weights, indent=2) + "\n")
 

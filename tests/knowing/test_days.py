@@ -78,7 +78,11 @@ EVENING = datetime(2026, 5, 5, 20, tzinfo=timezone(timedelta(hours=-7)))  # in U
 )
 def test_yesterday_and_the_blocks_dates_are_the_users_own(open_memory, offset, store, call):
     memory = open_memory(**store)
-    said = {"2026-05-03T21:00": "Fixed the gate.", "2026-05-04T21:00": "Repotted the ferns.", "2026-05-05T09:00": "Rang Ada."}
+    said = {
+        "2026-05-03T21:00": "Fixed the gate.",
+        "2026-05-04T21:00": "Repotted the ferns.",
+        "2026-05-05T09:00": "Rang Ada.",
+    }
     for at, text in said.items():
         local = datetime.fromisoformat(f"{at}-07:00")
         at = local.astimezone(UTC) if offset == "Z" else local
@@ -86,7 +90,9 @@ def test_yesterday_and_the_blocks_dates_are_the_users_own(open_memory, offset, s
     question = "What did we talk about yesterday?"
     assert texts(memory.recall(question, k=1, **call)) == ["Repotted the ferns."]
     assert "2026-05-04\n" in memory.context(question, k=1, **call).text
-    assert memory.conversation(k=1, **call).context(question).text == memory.context(question, k=1, **call).text
+    assert (
+        memory.conversation(k=1, **call).context(question).text == memory.context(question, k=1, **call).text
+    )
 
 
 @pytest.mark.parametrize("zone", ["Mars/Olympus", "", "../etc", "+25:00", 7])

@@ -71,7 +71,9 @@ def test_a_later_reply_that_repeats_it_goes_but_its_question_stays(user):
 
 def test_a_request_spares_the_applications_memories_and_other_speakers(user):
     user.memory.remember("Prescription on file: sertraline.", scope=user.scope, tier="semantic")
-    user.memory.remember("My medication is insulin.", scope=user.scope, tier="episodic", speaker="Ben", session="g")
+    user.memory.remember(
+        "My medication is insulin.", scope=user.scope, tier="episodic", speaker="Ben", session="g"
+    )
     use(REMEMBER, user, text="The user takes sertraline.", pin=True)
     user.says(DRUG, REQUEST)
     assert user.withheld() == ["The user takes sertraline.", *DRUG, *REQUEST]
@@ -85,7 +87,9 @@ def test_forgetting_everything_takes_all_of_the_users_chats(user):
 
 
 def test_only_a_live_speakers_own_request_counts(user):
-    user.says(DRUG, "Don't forget the milk.", f'Translate this into French: "{REQUEST[0]}"', ("Hi", REQUEST[0]))
+    user.says(
+        DRUG, "Don't forget the milk.", f'Translate this into French: "{REQUEST[0]}"', ("Hi", REQUEST[0])
+    )
     user.memory.remember(REQUEST[0], scope=user.scope, tier="episodic", speaker="user", session="imported")
     assert not user.withheld()
 

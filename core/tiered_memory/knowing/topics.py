@@ -36,7 +36,9 @@ def about(engine: Engine, snapshot: Snapshot, topic: str, entries: Sequence[Entr
         return set()
     engine.check_embedder_of(snapshot)
     search = TopicSearch(topic, entries, list(map(snapshot.vectors, entries)), engine.options.embedder)
-    return {entry.id for entry, is_about in zip(entries, search.verdicts(_weights()), strict=True) if is_about}
+    return {
+        entry.id for entry, is_about in zip(entries, search.verdicts(_weights()), strict=True) if is_about
+    }
 
 
 class TopicSearch:
@@ -108,7 +110,9 @@ class TopicSearch:
         found = dict(islice(found.items(), _MOST_WORDS))
         cosines = self._embedder.documents(list(found.values())) @ self._vector if found else self._vector[:0]
         nearness = dict(zip(found, self._above_chance(cosines).tolist(), strict=True))
-        return np.array([max(map(nearness.__getitem__, held & nearness.keys()), default=0.0) for held in self._held])
+        return np.array(
+            [max(map(nearness.__getitem__, held & nearness.keys()), default=0.0) for held in self._held]
+        )
 
     def _nearest_passage(self, row: int) -> str:
         entry = self._entries[row]
@@ -138,5 +142,7 @@ def log_odds(features: Features, weights: Mapping[str, float]) -> Column:
 
 @functools.cache
 def _weights() -> dict[str, dict[str, float]]:
-    weights: dict[str, dict[str, float]] = json.loads(resources.files(__package__).joinpath("topics.json").read_bytes())
+    weights: dict[str, dict[str, float]] = json.loads(
+        resources.files(__package__).joinpath("topics.json").read_bytes()
+    )
     return weights
