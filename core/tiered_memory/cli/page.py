@@ -1,0 +1,86 @@
+"""The `ui` command: the page for every scope, for whoever holds this run's token."""
+
+import secrets
+import sys
+import threading
+import webbrowser
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from tiered_memory.cli import options
+from tiered_memory.cli.store import StoreOptions
+from tiered_memory.cli.terminal import report
+from tiered_memory.errors import TieredMemoryError
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+
+def ui(
+    store: StoreOptions,
+    port: Annotated[
+        int, Option("--port", "-p", metavar="PORT", help="On 127.0.0.1. A free one by default.")
+    ] = 0,
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the URL.")] = False,
+    timezone: options.Timezone = None,
+    as_json: options.Json = False,
+) -> None:
+    """See and correct what is remembered, in your browser."""
+    try:
+        from tiered_memory.cli.listening import listen
+        from tiered_memory.ui.site import developer_app
+    except ImportError as error:
+        raise TieredMemoryError(
+            'The page needs an extra. Run: pip install "llm-tiered-memory[ui]"'
+        ) from error
+    from tiered_memory import arguments
+    from tiered_memory.cli.sharing import SharedStore
+
+    zone, token = arguments.zone.optional("--timezone", timezone), secrets.token_urlsafe(32)
+
+    def announce(address: str) -> None:
+        url = f"{address}/?token={token}"
+        report({"url": url}, f"The page is at {url}", as_json)
+        sys.stdout.flush()
+        if not as_json:
+            print("Press Ctrl-C to stop.", file=sys.stderr)
+        if not (no_browser or as_json):  # in a thread, since some browsers return only when they are closed
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+
+    first = [store.open()]  # so that a folder that an application holds is reported now, and not on the page
+    with closing(SharedStore(lambda: first.pop() if first else store.open_now(), store.folder)) as shared:
+        listen(guarded(developer_app(shared.use, zone), token), port, announce)
+
+
+def guarded(app: "ASGIApp", token: str) -> "ASGIApp":
+    """Lets in the printed URL, and the browser that has opened it."""
+    from starlette.datastructures import MutableHeaders
+    from starlette.requests import Request
+
+    from tiered_memory.ui.site import refusal
+
+    async def guard(scope: "Scope", receive: "Receive", send: "Send") -> None:
+        if scope["type"] != "http":
+            return await app(scope, receive, send)
+        request, port = Request(scope), scope["server"][1]
+        cookie = f"tiered_memory_{port}"  # a browser shares cookies between ports
+        given = request.query_params.get("token") or request.cookies.get(cookie, "")
+
+        async def send_with_cookie(message: "Message") -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message)["Set-Cookie"] = (
+                    f"{cookie}={token}; Path=/; HttpOnly; SameSite=Strict"
+                )
+            await send(message)
+
+        # Another site can point a name of its own at 127.0.0.1. The port is free, since a tunnel changes it.
+        if request.headers.get("host", "").partition(":")[0].lower() not in ("127.0.0.1", "localhost"):
+            await refusal(403, "This page answers only at 127.0.0.1 and localhost.")(scope, receive, send)
+        elif not secrets.compare_digest(given.encode(), token.encode()):
+            await refusal(403, "Open the URL that the command printed, with its token.")(scope, receive, send)
+        else:
+            await app(scope, receive, send_with_cookie)
+
+    return guard
