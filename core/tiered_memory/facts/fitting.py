@@ -11,9 +11,9 @@ from tiered_memory.facts.wording import cues, pack_lines, unpack_lines
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
-# What each model tells apart. An "order" is for one answer only.
+# What each model tells apart.
 CLASSES = {
-    "statement": ("nothing", "order", "fact", "instruction", "session_rule", "withdrawal"),
+    "statement": ("nothing", "fact", "instruction", "session_rule", "withdrawal"),
     "change": ("no", "yes"),
     "forget": ("no", "yes"),
     "request": ("impersonal", "personal", "about_user", "small_talk", "past_reply", "follow_up"),

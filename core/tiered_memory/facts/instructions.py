@@ -6,7 +6,8 @@ import re
 from tiered_memory.entry import Entry
 from tiered_memory.facts.changes import Wish, overrules, wish
 from tiered_memory.facts.fitting import CLASSES, softmax
-from tiered_memory.facts.noticing import INSTRUCTION, SESSION_RULE, WITHDRAWAL, is_user
+from tiered_memory.facts.noticing import INSTRUCTION, SESSION_RULE, SURE_RULE, WITHDRAWAL, is_user
+from tiered_memory.facts.orders import is_directive, may_be_standing
 from tiered_memory.facts.sentences import LONGEST
 from tiered_memory.facts.table import Known, Table
 from tiered_memory.facts.wording import LASTING, is_foreign, wording
@@ -18,7 +19,7 @@ _ROLE_PLAY = re.compile(
     r"\brole.?play|\b(?:pretend|imagine) (?:that )?(?:i|we)\b|\bi(?:['’]ll| will) (?:play|be)\b", re.I
 )
 _LONGEST_GAME = 3 * 3600 * 10**6  # since one session may go on for months
-_OF_THE_USER = re.compile(r"(?:the )?user\b|(?:i|my|we|our|he|she|they)\b", re.IGNORECASE)
+
 
 
 def is_instruction(entry: Entry) -> bool:
@@ -28,15 +29,12 @@ def is_instruction(entry: Entry) -> bool:
     text = entry.text[:LONGEST]
     if not entry.pinned and not (entry.tier is Tier.PROCEDURAL and LASTING.search(text)):
         return False
-    if is_foreign(text):
-        return entry.pinned and entry.tier is Tier.PROCEDURAL
-    shares = dict(
-        zip(CLASSES["statement"], softmax(wording().logits("statement", text)).tolist(), strict=True)
-    )
-    if not entry.pinned or _OF_THE_USER.match(text):
-        return shares[INSTRUCTION] >= 0.65
-    # Pinning makes an order last: "Answer in French."
-    return shares[INSTRUCTION] + shares[SESSION_RULE] + shares["order"] >= 0.6
+    if entry.pinned and (is_directive(text) or (LASTING.match(text) and is_foreign(text))):
+        return True  # pinning makes an order last
+    if is_foreign(text) or not may_be_standing(text):
+        return False
+    shares = softmax(wording().logits("statement", text))
+    return bool(shares[CLASSES["statement"].index(INSTRUCTION)] >= SURE_RULE)
 
 
 class Rules:

@@ -10,6 +10,7 @@ from typing import Final
 import numpy as np
 
 from tiered_memory.entry import Entry, Statement, Vectors
+from tiered_memory.facts import orders
 from tiered_memory.facts.classifiers import Classifiers, classifiers
 from tiered_memory.facts.fitting import CLASSES, softmax
 from tiered_memory.facts.sentences import Sentence, own_sentences
@@ -26,7 +27,8 @@ WITHDRAWAL: Final = "withdrawal"
 
 SURE: Final = 0.5  # a fact below this may help to rank, but is not listed and replaces nothing
 _DOUBTFUL = 0.2  # and one below this is not kept
-_SURE_RULE = 0.65  # higher, since a false instruction is in every prompt
+SURE_RULE: Final = 0.65  # higher, since a false instruction is in every prompt
+_SURE_UNMARKED = 0.85  # with no word such as "always" to go by
 _WORTH_EMBEDDING = 0.1  # by its words alone
 _MOST_SENTENCES = 12  # embedded for one message
 _RULES_WITHIN = 2_000  # characters: further into a message, an order is likelier part of a pasted document
@@ -34,12 +36,12 @@ _RULES_WITHIN = 2_000  # characters: further into a message, an order is likelie
 _NOT_PEOPLE = re.compile(
     r"(?:assistant|ai|bot|model|agent|system|developer|tool|function)(?::|$)", re.IGNORECASE
 )
-_THIS_SESSION = re.compile(
-    r"\b(?:for|in|during|throughout|rest of) (?:this|the|our|today['’]s) (?:\w+ )?"
-    r"(?:chat|conversation|session|thread|task|exercise|game|interview|quiz)\b|\bfor (?:now|today|tonight)\b"
-    r"|\buntil i (?:say|tell)\b|\b(?:act|behave|respond|speak|talk) (?:as|like) (?:an?|my|if|the)\b|\bin character\b",
+_TO_REMEMBER = re.compile(
+    r"(?:please |also,? |and )*(?:remember|(?:keep|bear) in mind|don['’]?t forget)(?: that|[:,]| (?=i|my|we|our))"
+    r" ?(?!time |when )\w+\W+\w+",
     re.IGNORECASE,
 )
+_OF_ONESELF = re.compile(r"(?:[\w ]{1,20}, )?(?:i|my|we)\b", re.IGNORECASE)
 
 _warned: weakref.WeakSet[Embedder] = weakref.WeakSet()
 
@@ -76,7 +78,7 @@ def _candidates(entry: Entry, embedder: Embedder) -> list[Sentence]:
     """The sentences that are worth a vector."""
     if entry.tier in (Tier.SEMANTIC, Tier.PROCEDURAL) or not is_user(entry):
         return []
-    sentences = own_sentences(entry.text)
+    sentences = [sentence._replace(text=sentence.told) for sentence in own_sentences(entry.text)]
     promise = {sentence: _promise(sentence.text, embedder) for sentence in sentences}
     best = sorted(sentences, key=promise.__getitem__, reverse=True)[:_MOST_SENTENCES]
     return sorted(sentence for sentence in best if promise[sentence] >= _WORTH_EMBEDDING)
@@ -92,6 +94,8 @@ def _promise(text: str, embedder: Embedder) -> float:
             return _WORTH_EMBEDDING if cues(text)[0] else SURE
         if is_surely_foreign(text, least=3):
             return 0.0
+    if orders.is_plainly_standing(text) or _TO_REMEMBER.match(text):
+        return 1.0
     return float(softmax(wording().logits("statement", text))[CLASSES["statement"].index(FACT) :].sum())
 
 
@@ -117,16 +121,31 @@ def _statements(
 
 def _kind(sentence: Sentence, shares: dict[str, float]) -> tuple[str, float]:
     rule = shares[INSTRUCTION] + shares[SESSION_RULE] + shares[WITHDRAWAL]
-    if rule >= _SURE_RULE and sentence.start < _RULES_WITHIN:
-        kind = max((INSTRUCTION, SESSION_RULE, WITHDRAWAL), key=shares.__getitem__)
-        is_passing = sentence.imagined or shares[SESSION_RULE] > shares[INSTRUCTION] / 2
-        if kind == INSTRUCTION and (is_passing or _THIS_SESSION.search(sentence.text)):
-            kind = SESSION_RULE
-        return kind, rule
+    if sentence.start < _RULES_WITHIN and (kind := _rule(sentence, shares, rule)):
+        return kind, max(rule, SURE)
     if sentence.imagined:
         return FACT, 0.0
-    # "I like short answers" may be too mild to be an order, but it is still worth knowing.
-    return FACT, shares[FACT] + min(shares[INSTRUCTION], shares[FACT])
+    if _TO_REMEMBER.match(sentence.text) and not cues(sentence.text)[0]:
+        return FACT, max(shares[FACT], SURE_RULE)
+    # "I prefer metric" is too mild to be an order, but it is still worth knowing.
+    return FACT, shares[FACT] + shares[INSTRUCTION] * bool(_OF_ONESELF.match(sentence.text))
+
+
+def _rule(sentence: Sentence, shares: dict[str, float], rule: float) -> str | None:
+    """Which kind of rule it is, if any. The plainer its grammar, the less sure the model need be."""
+    text = sentence.text
+    likeliest = max((INSTRUCTION, SESSION_RULE, WITHDRAWAL), key=shares.__getitem__)
+    if is_foreign(text):
+        is_plain, stands = False, rule >= (SURE if cues(text)[1] else _SURE_UNMARKED)
+    else:
+        is_plain = orders.is_plainly_standing(text) and rule >= _WORTH_EMBEDDING
+        stands = is_plain or (rule >= SURE and orders.may_be_standing(text))
+    if not stands:
+        return likeliest if rule >= SURE_RULE and likeliest != INSTRUCTION else None
+    if likeliest == WITHDRAWAL and not is_plain:
+        return WITHDRAWAL
+    is_passing = shares[SESSION_RULE] > (_SURE_UNMARKED if is_plain else shares[INSTRUCTION])
+    return SESSION_RULE if is_passing or sentence.imagined or orders.is_for_a_while(text) else INSTRUCTION
 
 
 def _warn_of_language(entries: Sequence[Entry], embedder: Embedder) -> None:

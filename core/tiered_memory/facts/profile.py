@@ -22,8 +22,8 @@ __all__ = ["Bearing", "Known", "Listed", "Profile", "fact_id"]
 
 T = TypeVar("T")
 
-_MAY_REPLACE = 0.3
-_MOST_NEWER = 3
+_MAY_REPLACE = 0.15
+_MOST_NEWER = 2
 _CONSIDERED = 8  # later facts that are weighed as an older one's successor
 _SAME_SUBJECT = 0.4  # the least overlap of facets, so that "we moved to Postgres" is no new home
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tiered_memory.entry import Span
+from tiered_memory.facts.orders import is_plainly_standing
 from tiered_memory.facts.wording import is_foreign
 
 # Of a longer message only the two ends are read, since that is where people speak around a document.
 HEAD, TAIL = 8_000, 600
 LONGEST = 500  # characters: a longer run of words with no place to cut it is not a sentence
-_RUN_ON = 140  # a longer sentence is read clause by clause
+_LONG, _RUN_ON = 260, 140  # a longer sentence, with punctuation or without, is read clause by clause
 _HIDDEN = "\x00"  # stands for each character of a quotation, so that offsets hold
 
 
@@ -30,6 +31,7 @@ _END = re.compile(
     re.MULTILINE,
 )
 _BULLET = re.compile(r"\s*(?:(?:[-*•]|\d{1,2}[.)])\s+)?")
+_NEW_SENTENCE = re.compile(r"\s+[A-Z]")
 _COLON = re.compile(r":(?=\s|\x00)|：")
 _BLANK_LINE = re.compile(r"\n[ \t\r]*\n")
 
@@ -87,13 +89,15 @@ _QUALIFIES = _pattern(
 )
 
 _ASKS = (
-    r"(?:(?:can|could|would|will) (?:you|u)\b|(?:what|how|where|which|who|why)(?:['’]?s\b| (?:is|are|do|does|should"
+    r"(?:(?:can|could|would|will) (?:you|u)\b|(?:what|how|where|why)(?:['’]?s\b| (?:is|are|do|does|should"
     r"|can|would|could)\b)|(?:should|can|do) i\b|any (?:ideas|tips|suggestions)\b|do you (?:know|have)\b)"
 )
 _BEFORE_QUESTION = _pattern(rf"(?:[,;]| [-–—]|—|,? (?:and|so|but|anyway|also))+ ?(?<=[ —])(?={_ASKS})")
 _BEFORE_CLAUSE = _pattern(
     r"(?:;|,? (?:and|so|oh and|and also|also|plus|anyway|btw|by the way),?|,) (?=(?:i|im|ive|my|we|our)\b)"
 )
+_SUPPOSES = _pattern(r"\b(?:if|when|whether|unless|say)\b")
+_LEADS_IN = _pattern(r"(?:as|since|because|given|with|being|while|although|though|after)\b")
 # What follows one of these depends on it, so no clause after it can stand alone.
 _GOVERNS = _pattern(
     r"\b(?:if|unless|when|whenever|whether|said|says|say|told|tell|thinks?|thought|claims?|wish|hope|dream\w*"
@@ -106,6 +110,14 @@ class Sentence(NamedTuple):
     end: int
     text: str  # each quotation in it is written as ""
     imagined: bool  # part of a hypothesis, a story or a game
+
+    @property
+    def told(self) -> str:
+        """Without a question at its end, which would drown what comes before: "I'm vegan, what can I eat?"."""
+        cut = _BEFORE_QUESTION.search(self.text)
+        before = self.text[: cut.start()] if cut else ""
+        is_statement = " " in before and _FIRST_PERSON.search(before) and not _SUPPOSES.search(before)
+        return before if is_statement else self.text
 
 
 def own_sentences(text: str) -> list[Sentence]:
@@ -154,18 +166,19 @@ def _spans(text: str) -> Iterator[Span]:
 
 
 def _clauses(text: str, span: Span) -> Iterator[Span]:
-    """Cuts off a question at the end, and parts a run-on sentence where each side can stand alone."""
+    """Parts a run-on sentence where each side can stand alone, and an instruction from a question after it."""
     start, end = span
-    cuts = list(_BEFORE_QUESTION.finditer(text, start, end))
-    if end - start > _RUN_ON:
-        cuts = sorted([*cuts, *_BEFORE_CLAUSE.finditer(text, start, end)], key=re.Match.start)
-    for cut in cuts:
+    is_written = text[start].isupper() and text[end - 1] in ".!?"
+    cuts = []
+    if end - start > (_LONG if is_written else _RUN_ON):
+        cuts = [*_BEFORE_QUESTION.finditer(text, start, end), *_BEFORE_CLAUSE.finditer(text, start, end)]
+    elif is_plainly_standing(text[start:end]):
+        cuts = list(_BEFORE_QUESTION.finditer(text, start, end))
+    for cut in sorted(cuts, key=re.Match.start):
         before = text[start : cut.start()]
         if _GOVERNS.search(before) and end - start <= LONGEST:
             break
-        # "As a nurse," and "Because of my knee," are not clauses, and "I mean," says nothing.
-        is_clause = len(before.split()) >= (3 if cut.re is _BEFORE_QUESTION else 4)
-        if is_clause and (cut.re is _BEFORE_QUESTION or cut.group() != ", " or len(before) > 60):
+        if len(before.split()) >= 4 and not _LEADS_IN.match(before) and (cut[0] != ", " or len(before) > 30):
             yield start, cut.start()
             start = cut.end()
     yield start, end
@@ -190,7 +203,10 @@ def _hide_quotation(match: re.Match[str]) -> str:
     """A title or a name stays: "call me 'Kit'". Anything long enough to be a statement goes."""
     inner = match.group()[1:-1]
     is_name = len(inner.split()) <= 2 and len(inner) <= (24 if inner.isascii() else 4)
-    return match.group() if is_name and not _FIRST_PERSON.search(inner) else _HIDDEN * len(match.group())
+    if is_name and not _FIRST_PERSON.search(inner):
+        return match.group()
+    ends_sentence = inner.endswith((".", "!", "?")) and _NEW_SENTENCE.match(match.string, match.end())
+    return _HIDDEN * (len(inner) + 1) + ("." if ends_sentence else _HIDDEN)
 
 
 def _pasted(text: str, position: int) -> Span | None:
@@ -221,5 +237,5 @@ def _introduces(lead: str, *, on_new_line: bool) -> bool:
         return False
     if _INTRODUCES.search(lead) or is_foreign(lead):
         return True
-    is_label = len(lead.split()) <= 2  # as in a transcript
+    is_label = len(lead.split()) == 1  # as in a transcript
     return (on_new_line or is_label) and not _FIRST_PERSON.search(lead)

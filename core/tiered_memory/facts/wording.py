@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,9 @@ from tiered_memory.entry import Vectors
 
 FITTED = Path(__file__).with_name("fitted")
 
+FORMS = 32
+
+_I, _MY = frozenset(("i", "we")), frozenset(("my", "our", "me", "us"))
 _TOKEN = re.compile(r"[^\W\d_]+(?:'[a-z]+)?|\d+|\"\"|[?!,:]")
 _SPELLED_OUT = {
     "im": "i am", "ive": "i have", "u": "you", "ur": "your", "pls": "please", "plz": "please",
@@ -26,6 +29,10 @@ _SPELLED_OUT = {
 _ENDINGS = {"m": "am", "ve": "have", "re": "are", "ll": "will", "d": "would", "s": "'s"}
 _OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}]", regex.V1)
 _NAME_OR_CODE = re.compile(r"(?<= )[A-Z][a-zA-Z]+\b|\b[a-zA-Z]*+\d\w*")
+_ONLY_ENGLISH = frozenset(
+    """i my the and you your that this with have are not it what how be can they our but from of""".split()
+)
+_SUFFIX = re.compile(r"(?<=\w{3})(?:s|ed|ing|ly)$")
 _QUESTION = re.compile(r"[?？؟¿]|[吗呢]\W*$")
 # Words that make an order last. An embedding barely shows them, so they are listed for several languages.
 LASTING = re.compile(
@@ -45,14 +52,24 @@ class Wording:
     """Linear models over a sentence's words and short phrases."""
 
     common: frozenset[str]  # the words that phrases are made of: any other stands as its shape
-    rows: Mapping[str, int]  # of each feature's weights. Row 0 is the bias.
-    weights: Mapping[str, Vectors]  # for each model, a column a class
+    columns: Mapping[str, int]  # of each feature, after those of the sentence forms
+    weights: Mapping[str, Vectors]  # for each model, a row for each column and a number for each class
+
+    @classmethod
+    def of(cls, common: Iterable[str], names: Iterable[str], weights: Mapping[str, Vectors]) -> "Wording":
+        return cls(frozenset(common), {name: column for column, name in enumerate(names, FORMS)}, weights)
+
+    def row(self, text: str) -> tuple[list[int], Vectors]:
+        """Its columns and their values. The values shrink as it grows, so that length is no evidence."""
+        words = tokens(text)
+        columns = sorted(filter(None, map(self.columns.get, features(text, self.common, words))))
+        values = np.full(len(columns) + 1, (len(columns) + 4) ** -0.5, np.float32)
+        values[0] = 1
+        return [_form(text, words), *columns], values
 
     def logits(self, model: str, text: str) -> Vectors:
-        rows = [row for feature in features(text, self.common) if (row := self.rows.get(feature))]
-        weights = self.weights[model]
-        logits: Vectors = weights[0] + weights.take(sorted(rows), axis=0).sum(0) * scale(len(rows))
-        return logits
+        columns, values = self.row(text)
+        return values @ self.weights[model].take(columns, axis=0)
 
 
 @functools.cache
@@ -60,9 +77,7 @@ def wording() -> Wording:
     with np.load(FITTED / "wording.npz") as file:
         arrays = dict(file)
     common, names = (unpack_lines(arrays.pop(name)) for name in ("common", "features"))
-    rows = {name: row for row, name in enumerate(names, 1)}
-    weights = {name: array.astype(np.float32) for name, array in arrays.items()}
-    return Wording(frozenset(common), rows, weights)
+    return Wording.of(common, names, {name: array.astype(np.float32) for name, array in arrays.items()})
 
 
 @functools.cache
@@ -78,11 +93,6 @@ def pack_lines(lines: Iterable[str]) -> NDArray[np.uint8]:
 
 def unpack_lines(packed: NDArray[np.uint8]) -> list[str]:
     return packed.tobytes().decode().split("\n")
-
-
-def scale(count: int) -> float:
-    """Keeps a long sentence from seeming surer than a short one."""
-    return float((count + 4) ** -0.5)
 
 
 def tokens(text: str, *, keep_numbers: bool = False) -> list[str]:
@@ -101,8 +111,8 @@ def tokens(text: str, *, keep_numbers: bool = False) -> list[str]:
     return found
 
 
-def features(text: str, common: frozenset[str]) -> set[str]:
-    words = tokens(text)
+def features(text: str, common: frozenset[str], words: list[str] | None = None) -> set[str]:
+    words = words or tokens(text)
     shapes = ["^", *(word if word in common else _shape(word) for word in words), "$"]
     found = {*words, *(f"{word[:5]}~" for word in words if len(word) > 5)}
     found.update(map(" ".join, pairwise(shapes)))
@@ -110,6 +120,18 @@ def features(text: str, common: frozenset[str]) -> set[str]:
     if LASTING.search(text):
         found.update(("<lasting>", f"<lasting> ^ {shapes[1]}"))
     return found
+
+
+def _form(text: str, words: list[str]) -> int:
+    """Which of FORMS it has: whom it speaks of, whether it asks, and whether it is long."""
+    signs = (
+        not _I.isdisjoint(words),
+        not _MY.isdisjoint(words),
+        "?" in words,
+        bool(LASTING.search(text)),
+        len(words) > 14,
+    )
+    return sum(sign << place for place, sign in enumerate(signs))
 
 
 def _shape(word: str) -> str:
@@ -139,9 +161,9 @@ def _in_other_script(text: str) -> bool:
 
 
 def _english_share(text: str) -> tuple[float, int]:
-    """The share of its words that are English, and how many there are. Short words count for little."""
+    """The share of its words that are English, and how many there are. Other short words count little."""
     english = _english()
     words = [word for word in tokens(_NAME_OR_CODE.sub("", text)) if word.isalpha()]
-    sizes = [1.0 if len(word) > 2 or word in ("i", "my") else 0.3 for word in words]
-    known = sum(size for word, size in zip(words, sizes, strict=True) if word in english)
-    return (known / sum(sizes) if words else 1.0), len(words)
+    sizes = [3.0 if word in _ONLY_ENGLISH else 1.0 if len(word) > 2 else 0.3 for word in words]
+    known = (word in english or _SUFFIX.sub("", word) in english for word in words)
+    return (sum(compress(sizes, known)) / sum(sizes) if words else 1.0), len(words)
