@@ -42,7 +42,7 @@ def about(engine: Engine, snapshot: Snapshot, topic: str, entries: Sequence[Entr
 
 
 class TopicSearch:
-    """`vectors` has those of each entry's passages. A memory is as near to the topic as its nearest passage."""
+    """`vectors` has those of each entry's passages. A memory is as near as its nearest passage."""
 
     def __init__(
         self, topic: str, entries: Sequence[Entry], vectors: Sequence[Vectors], embedder: Embedder
@@ -105,7 +105,7 @@ class TopicSearch:
         }
 
     def _telling_words(self, passages: Sequence[str]) -> Column:
-        """How near to the topic a word that it shares with the seeds is: "sertraline" is, and "morning" is not."""
+        """How near the words that it shares with the seeds are to the topic: a drug's name, not "morning"."""
         found = {stem: word for text in passages for word in words(text) for stem in stems([word])}
         found = dict(islice(found.items(), _MOST_WORDS))
         cosines = self._embedder.documents(list(found.values())) @ self._vector if found else self._vector[:0]
