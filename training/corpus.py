@@ -26,8 +26,28 @@ REQUESTS = {
 # These turn up in the examples, but are far more common in other languages.
 NOT_ENGLISH = "de la el en es le les un que con die der das den hat war bin mir du je se si mi y e o soy"
 OPENERS = (
-    *("By the way, ", "Also, ", "Oh, and ", "ok so ", "Actually, ", "Anyway, ", "btw ", "Well, ", "Hi, ", "So "),
-    *("On another note, ", "Honestly, ", "Thanks, and ", "But ", "And ", "Right, ", "hey ", "One more thing, "),
+    *(
+        "By the way, ",
+        "Also, ",
+        "Oh, and ",
+        "ok so ",
+        "Actually, ",
+        "Anyway, ",
+        "btw ",
+        "Well, ",
+        "Hi, ",
+        "So ",
+    ),
+    *(
+        "On another note, ",
+        "Honestly, ",
+        "Thanks, and ",
+        "But ",
+        "And ",
+        "Right, ",
+        "hey ",
+        "One more thing, ",
+    ),
     *("FYI: ", "Note: ", "Update: ", "For context, ", "Just so you know, ", "Quick one: ", "PS "),
 )
 JOINS = (", and ", ", but ", ", so ", ", ", " and ", " so ", " because ", " - ", ", though ", " since ")
@@ -44,7 +64,9 @@ class Corpus:
 
     def add(self, texts, **labels):
         """Where two files disagree about a text, its first label holds."""
-        numbered = {model: CLASSES[model].index(to) if model in CLASSES else to for model, to in labels.items()}
+        numbered = {
+            model: CLASSES[model].index(to) if model in CLASSES else to for model, to in labels.items()
+        }
         for text in texts:
             if text not in self.labels:
                 self.written.append(text)

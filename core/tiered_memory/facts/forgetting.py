@@ -1,4 +1,4 @@
-"""Whether a user's message asks to forget something, and what."""
+"""Whether a user's message asks to forget something, and what. When in doubt, it does not."""
 
 import re
 from typing import Literal, NamedTuple
@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from tiered_memory.facts.classifiers import classifiers
 from tiered_memory.facts.fitting import softmax
 from tiered_memory.facts.sentences import own_sentences
-from tiered_memory.facts.wording import is_foreign, wording
+from tiered_memory.facts.wording import is_foreign, pattern, wording
 from tiered_memory.models.embedder import Embedder
 
 _LONGEST = 2_000  # characters: a longer message is mostly pasted, so only its start is read
@@ -18,193 +18,208 @@ class ForgetRequest(NamedTuple):
     topic: str = ""
 
 
-def _pattern(source: str) -> re.Pattern[str]:
-    return re.compile(source, re.IGNORECASE)
-
-
-# Nearly every message has none of these, and is done with at once.
+# Most messages have none of these, and are done with at once.
 _STEMS = (
-    *(
-        "forg",
-        "delet",
-        "eras",
-        "wipe",
-        "remov",
-        "purg",
-        "scrub",
-        "unlearn",
-        "unsave",
-        "clear",
-        "rid of",
-        "memor",
-    ),
-    *("rememb", "retain", "stor", "save", "keep", "never told", "never said", "discard", "strike", "drop"),
-    *(
-        "vergiss",
-        "vergess",
-        "lösch",
-        "olvid",
-        "olvíd",
-        "borr",
-        "elimin",
-        "oubli",
-        "effac",
-        "supprim",
-        "esque",
-    ),
-    *("apag", "dimentic", "cancell", "vergeet", "verwijder", "zapomnij", "usuń", "unut", "glöm", "lupakan"),
-    *("забуд", "удали", "сотри", "忘", "删", "刪", "消して", "잊어", "지워", "भूल", "انس", "احذف"),
+    *("forg", "delet", "eras", "wipe", "remov", "purg", "scrub", "unlearn", "unsave", "rid of", "memor"),
+    *("rememb", "retain", " stor", " sav", " keep", "away", "i never", "i didn", "discard"),
+    *("clear", "record", "vergiss", "vergess", "lösch", "olvid", "olvíd", "borr", "elimin", "oubli"),
+    *("effac", "supprim", "esque", "apag", "dimentic", "cancell", "vergeet", "verwijder", "zapomnij"),
+    *("usuń", "unut", "glöm", "lupakan", "забуд", "удали", "сотри", "忘", "删", "刪", "잊어", "भूल"),
+    *("انس", "احذف"),
 )
 
-_ERASE = (
-    r"forget|forgte|unlearn|unremember|unsave|delete|erase|wipe|remove|purge|scrub|expunge|discard|clear|drop"
-    r"|get rid of|strike|scratch|take|reset|empty|throw away|pretend"
-)
-_NOT_KEEP = r"(?:don['’]?t|do not|never) (?:remember|store|save|keep|retain|record)|stop (?:remembering|storing|saving)"
-_WISH = (
-    r"(?:i (?:don['’]?t|do not) want you(?: to)?|i['’]?d rather you (?:didn['’]?t|did not|not)) "
-    r"(?:remember|store|storing|save|saving|keep|retain)(?:ing)?"
+_DO_NOT = r"(?:don't|do not|never|no longer|i (?:don't|do not|no longer) want you(?: to)?|i'd rather you (?:didn't|not))"
+_FORGET = rf"forget|unlearn|unremember|unsave|(?:{_DO_NOT}|stop) (?:remember|retain|stor)(?:e|ing)?"
+_DELETE = (
+    r"delete|erase|wipe|remove|purge|scrub|expunge|discard|clear|drop|get rid of|strike|scratch|take|keep"
+    rf"|reset|empty|throw away|pretend|(?:{_DO_NOT}|stop) (?:save|saving|keep|record)"
 )
 _POLITE = (
-    r"(?:please|pls|plz|kindly|just|now|also|and|so|but|then|ok|okay|actually|oh|oops|hey|yo|sorry|wait|btw|to"
+    r"please|pls|plz|kindly|just|now|also|and|so|but|then|ok|okay|actually|oh|oops|hey|yo|sorry|wait|btw"
     r"|permanently|completely|go ahead and|(?:can|could|would|will) (?:you|u|we)|you (?:can|must|should)"
-    r"|i(?:['’]?d| would)? (?:like|want|need|prefer|am asking|['’]m asking) (?:for )?(?:you|u))"
+    r"|i(?:'d| would|'m| am)? (?:like|want|need|prefer|asking) (?:for )?(?:you|u) to|make sure (?:you|to)"
 )
-_COMMAND = _pattern(
-    rf"(?:^|[,;:—–] ?| - |\b(?:so|and|please) )(?:{_POLITE},? )*(?P<verb>{_ERASE}|{_NOT_KEEP}|{_WISH})\b[ :]*(?P<rest>.*)"
+_COMMAND = pattern(
+    rf"(?:^|[,;:—–] ?| - |(?P<joined> (?:so|and) )| (?=please |can you ))(?:(?:{_POLITE}),? )*"
+    rf"(?:(?P<forget>{_FORGET})|(?P<delete>{_DELETE}))\b[ :]*(?P<rest>.*)"
 )
+_PASSIVE = pattern(r"^i(?:'d| would)? (?:like|want|need) (?P<what>.+) (?:deleted|erased|removed|forgotten)\b")
 _TOLD = (
-    r"(?:i|we)(?:['’]?ve| have| had)? (?:(?:just|ever|never|once|already|previously|earlier) )?"
-    r"(?:said|told (?:you|u)|mentioned|shared|wrote|written|talked|discussed|gave you|typed)"
+    r"(?:i|we)(?:'?ve| have| had)? (?:(?:just|ever|never|once|already|previously|earlier) )?"
+    r"(?:said|told (?:you|u)|mentioned|shared|confided|talked|discussed|gave you)"
 )
 _KNOWN = (
-    r"(?:you|u)(?:['’]?ve| have| may| might)? (?:know|remember|stored|saved|learn\w+|have|got|hold|recorded)"
+    r"(?:you|u)(?:'?ve| have| may| might)? (?:know|remember|stored|saved|learn\w+|have|got|hold|recorded)"
 )
-_FROM_MEMORY = (
-    r"(?:from|out of|in|off) (?:(?:your|ur) (?:long-term )?(?:memor(?:y|ies)|records?|notes|history)|memory(?=\W*$| please)"
-    r"|what (?:you|u)(?:['’]?ve)? \w+(?: about me)?)"
+_OUR_CHAT = r"our (?:\w+ )?(?:conversation|chat|discussion)s?"
+_MEMORY = r"(?:your|ur) (?:long-term |entire |whole |saved )?memor(?:y|ies)"
+_FROM_MEMORY = pattern(
+    rf" ?\b(?:from|out of|in|off) (?:{_MEMORY}|(?:your|ur) (?:records?|notes|history)"
+    rf"|memory(?=[.!?,:]|$| please)|what {_KNOWN})(?: (?:of|on|about) me)?\b:?"
 )
-# With one of these, "delete" is about our memory, and not about a draft or a file.
-_OF_MEMORY = _pattern(
-    rf"\b{_FROM_MEMORY}|^(?:about |out )?(?:what(?:ever)?|all|everything|anything|(?:that|the) (?:stuff|thing|part|bit)s?)?"
-    rf" ?(?:that |where |of what )?(?:{_TOLD}|{_KNOWN})\b|^(?:all |any )?(?:of )?(?:your|ur|the|any|all) (?:saved )?memor(?:y|ies)"
-    r"(?: (?:of|about|that|related)\b|\W*$| completely)|^(?:about )?(?:everything|anything|all) about\b"
-    r"|^(?:all )?(?:of )?our (?:\w+ )?(?:conversation|chat|discussion)s?\b"
+# With one of these, "delete" is about our memory, and not about a draft, a file or a booking.
+_OF_MEMORY = pattern(
+    r"^(?:about |out |all (?:of )?)?(?:(?:what(?:ever)?|all|everything|anything|(?:that|the) (?:stuff|things?"
+    rf"|part|bit|story|conversation|info\w*|note))? ?(?:that |where )?(?:{_TOLD}|{_KNOWN})\b|{_OUR_CHAT}"
+    rf"|{_MEMORY}|(?:the|any|all|every) (?:saved )?memor(?:y|ies) (?:of|about|that|related|you)\b"
+    r"|the fact (?:that )?(?:i|my|we)\b|(?:everything|anything|all) (?:about|regarding) \w"
+    r"|(?:the|that|all|any) (?:saved \w+|stuff|records?|traces?) (?:about|of|on) (?:me|my)\b|your notes\b)"
+)
+_PRIVATE = pattern(
+    r"\b(?:private|confidential|off the record|by mistake|shouldn't have (?:told|said|shared|mentioned)"
+    r"|didn'?t mean to|regret|remember\w*|told you)\b"
 )
 # Putting something aside, correcting it, or editing a text.
-_NOT_FOR_GOOD = _pattern(
-    r"\bfor (?:now|today|tonight|the moment|a (?:sec\w*|moment|minute|bit|while)|this)\b|\binstead\b|\bmake (?:it|that) \w"
-    r"|\blet['’]?s (?!not|never|keep)|\bit['’]?s (?:now|actually)\b|\bactually it['’]?s\b|\bi meant\b"
-    r"|\b(?:from|in|out of) (?:the|this|that|my) (?!memory|record|profile|past|last|previous)(?:\w+ )?"
-    r"(?:draft|letter|e-?mail|text|essay|list|speech|summary|document|doc|report|cv|resume|post|bio|file|table|plan)\b"
+_NOT_FOR_GOOD = pattern(
+    r"\bfor (?:now|today|tonight|the moment|a (?:sec\w*|moment|minute|bit|while)|this)\b|\binstead\b"
+    r"|\b(?:today|tonight)(?:,|\W*$)"
+    r"|\bmake (?:it|that) \w|\bit's (?:now|actually)\b|\bactually it's\b|\bi meant\b"
+    r"|\b(?:from|in|out of|into) (?:the|this|that|my) (?:\w+ )?(?:draft|letter|e-?mail|text|essay|list|speech"
+    r"|summary|document|doc|report|cv|resume|post|bio|file|table|plan|calendar|code|answer|reply|account)\b"
 )
-_FRAME = _pattern(
-    r"^(?:(?:about|out|please|of|that(?= \w)|(?:the|any|all|your|ur) (?:saved )?(?:fact|memory|memories|notes?|records?|details?"
-    r"|info|information|mentions?|traces?|stuff|things?|part|bit|story|conversation)(?= (?:about|of|on|that|i|you|where|related)\b)"
-    r"|what(?:ever)?(?= (?:i|we|you|u)(?:['’]?ve)?\b)|everything|anything|all|any|stuff|where(?= (?:i|we) t)"
-    rf"|{_TOLD}(?: to you)?|{_KNOWN}|earlier|before|yesterday|abt|on|regarding|concerning|related to|to do with"
-    rf"|our (?:\w+ )?(?:conversation|chat|discussion)s?|{_FROM_MEMORY})\b[ :,]*)*"
+_ASKS_NICELY = pattern(r"\b(?:please|pls|kindly|(?:can|could|would|will) (?:you|u)|you to)\b")
+_OF_ONESELF = pattern(r"(?:about |that |where |who |how much )?(?:my|our|i|we)\b")
+_SETS_ASIDE = pattern(
+    r".*\b(?:previous|last|earlier|first|instructions?|rules?|questions?|suggestions?|requests?|typos?)\b"
 )
-_AFTER_TOPIC = _pattern(
-    rf"(?:[,;!?—–]| - |\.(?: |$)| (?:{_FROM_MEMORY}|please|pls|thanks|for good|lol|because|and (?:don|never|do not|delete))\b).*"
+_MOVES_ON = pattern(r"\b(?:let's|what about|how about|just (?:tell|give|show|do))\b")
+_FRAME = pattern(
+    r"^(?:(?:about|out|please|of|that(?= \w)|(?:the|that|any|all|a|your|ur) (?:saved )?(?:fact|memory|memories"
+    r"|notes?|records?|details?|info|information|mentions?|traces?|stuff|things?|part|bit|story|conversation)"
+    r"(?= (?:about|of|on|that|i|you|where|related)\b)|what(?:ever)?(?= (?:i|we|you|u)(?:'?ve)?\b)|everything"
+    rf"|anything|all|any|stuff|where(?= (?:i|we) t)|{_TOLD}(?: to you)?|{_KNOWN}|earlier|before|yesterday|abt"
+    rf"|on|regarding|concerning|related to|to do with|{_OUR_CHAT})\b[ :,]*)*"
 )
-_POINTS_BACK = _pattern(
-    r"(?:it|that|this|them|(?:it|that) all|what i just \w+|(?:just )?now|a moment ago"
-    r"|(?:my|the|that|this) (?:last|previous) (?:\w+)(?: i .*)?|(?:that|this) (?:message|one|info\w*|part|bit)|the above)?"
+_AFTER_TOPIC = pattern(
+    r"(?:[,;!?—–]| - |\.$| (?:please|pls|thanks|for good|entirely|completely|lol|because|by mistake"
+    r"|and (?:don|never|do not|delete|wipe|erase|that|then|tell|give|help|just))\b).*"
 )
-_EVERYTHING = _pattern(
-    r"(?:me|myself|us|who i am|my life|(?:your|ur) (?:long-term |entire |whole )?memor(?:y|ies)|memories|every\w* .*"
-    r"|my (?:whole |entire |personal )?(?:data|details|information|info|profile|history)|our (?:entire|whole) history"
-    r"|personal (?:data|information).*|saved memories|so far|since .*)(?: entirely| completely)?"
+_POINTS_BACK = pattern(
+    rf"(?:about |any of |all (?:of )?)?(?:(?:it|that|this|them)(?: all| message| one| info\w*| part| bit)?"
+    rf"|(?:what|everything|the thing) i (?:just \w+(?: you)?(?: about)?|(?:said|wrote) (?:just now|a moment ago))"
+    rf"|(?:that |what )?{_TOLD}(?: that| it| this)?|the above"
+    r"|(?:my|the|that|this) (?:last|previous) (?:message|thing|exchange|bit|part|detail|comment)(?: i .*)?)"
 )
-_ALL = _pattern(r"\b(?:everything|anything|all|every)\b")
-_NAMED_BEFORE = _pattern(
-    r"\b(?:about|mention(?:ed|ing)|told you|shared|remember|know) (?!that\b|this\b|it\b)([^,;.?!:]+)"
+_EVERYTHING = pattern(
+    rf"(?:about )?(?:me|who i am)|(?:all (?:of )?)?(?:{_MEMORY}(?: (?:of|about) me)?|our (?:entire|whole) history)"
+    r"|all (?:of )?(?:my (?:personal )?(?:data|details|information|info)|our (?:past )?(?:conversations|chats)"
+    rf"|(?:saved )?memories)|(?:everything|anything|all|what(?:ever)?(?= .* about me)|every memory)"
+    rf"(?: the things| (?:personal )?information| records)?(?: that| what)?"
+    rf"(?:(?: {_TOLD}| {_KNOWN})? (?:about|of|on) (?:me|myself|my life)| {_TOLD}| {_KNOWN})(?: so far| ever| about| since .*)?"
+)
+_NAMED_BEFORE = pattern(
+    r"\b(?:about|mentioning) (?!that\b|this\b|it\b)([^,;.?!:]+)|\b(my (?!last|bad)[^,;.?!:]+)"
 )
 
-_FOREIGN_COMMAND = _pattern(
-    r"(?:^\W*|[,;] ?|\b(?:bitte|por favor|favor|per favore|пожалуйста|proszę|puedes|podrías|peux-tu|pouvez-vous|pode|puoi) )"
-    r"(?:vergiss|vergessen sie|lösche?|olv[ií]da(?:te|r|lo)?|olvide|borrar?|eliminar?|oublie[zr]?|efface[zr]?|supprime[zr]?"
-    r"|esque[çc](?:a|e|er)|apag(?:a|ue|ar)|dimentica(?:re)?|cancella(?:re)?|vergeet|verwijder|zapomnij|usuń|glöm|lupakan"
-    r"|забудь(?:те)?|удали(?:те)?|сотри|انس|احذف)\b(?P<rest>.*)"
-    r"|(?:^|[，,]|请|請)你?(?:忘记|忘記|忘掉|忘了(?=我)|删除|删掉|刪除)(?P<han>.*)"
-    r"|(?P<first>.*)(?:忘れて(?:ください|下さい|ほしい)?|잊어\s?(?:줘|주세요|버려)|भूल जा(?:ओ|इए)|\bunut|忘掉|忘了吧)\W*$"
+_FOREIGN_COMMAND = pattern(
+    r"(?:^\W*|[,;] ?|\b(?:bitte|favor|favore|пожалуйста|proszę|puedes|podrías|peux-tu|pouvez-vous|pode|puoi) )"
+    r"(?:vergiss|vergessen sie|lösche?|olv[ií]da(?:te|r|lo)?|olvide|borrar?|eliminar?|oublie[zr]?|efface[zr]?"
+    r"|supprime[zr]?|esque[çc](?:a|e|er)|apag(?:a|ue|ar)|dimentica(?:re)?|cancella(?:re)?|vergeet|verwijder"
+    r"|zapomnij|usuń|glöm|lupakan|забудь(?:те)?|удали(?:те)?|сотри|انس|احذف)\b(?P<rest>.*)"
+    r"|(?:^|[，,]|请|請)你?(?:忘记|忘記|忘掉|删除|删掉|刪除)(?P<han>.*)"
+    r"|^(?P<first>.*)(?:忘れて(?:ください|下さい|ほしい)?|잊어\s?(?:줘|주세요|버려)|भूल जा(?:ओ|इए)|\bunut|忘掉)\W*$"
     r"|\bkannst du (?P<asked>.*) (?:vergessen|löschen)\b"
 )
-_FOREIGN_NOT = _pattern(
-    r"^\W*(?:\w+ )?(?:nicht|nie|niet|pas|inte)\b|\b(?:nicht|niet)\W*$|^\W*(?:es|het|ça|lo)?\W*$"
+_FOREIGN_NOT = pattern(
+    r"^\W*(?:\w+ )?(?:nicht|nie|niet|pas|inte)\b|\b(?:nicht|niet)\W*$|^\W*(?:es|het|ça|lo)?(?:,|\W*$)|不要|别|別"
 )
-_FOREIGN_TOLD = _pattern(
-    r"\b(?:gesagt|erzählt|geschrieben|weißt|gedächtnis|dije|conté|dicho|contado|sabes?|memoria|dit|raconté|sais|mémoire"
-    r"|disse|falei|contei|memória|detto|sai|zei|verteld|mówi\w+|говорил\w*|сказал\w*|знаешь|памяти)\b|说|告诉|记忆|关于|話した|言った"
+_FOREIGN_TOLD = pattern(
+    r"\b(?:gesagt|erzählt|weißt|gedächtnis|dije|conté|dicho|contado|sabes?|tu memoria|dit|raconté|sais"
+    r"|ta mémoire|disse|falei|contei|detto|sai|zei|verteld|mówi\w+|говорил\w*|сказал\w*|знаешь)\b"
+    r"|\b(?:dass ich|que (?:yo|tengo|soy|estoy|vivo|je|j|eu|sou|tenho)|che (?:ho|sono)|dat ik|что [яу])\b"
+    r"|我.{0,4}(?:说|告诉)|记忆|关于我|話した|言った"
 )
-_FOREIGN_TOPIC = _pattern(
-    r"(?:\b(?:über|sobre|acerca de|sur|à propos de|concernant|su(?:l+[ao]?)?|riguardo|over|об?|про|o|dass|que(?! (?:te|je|j|tu|eu|yo|sabes|"
-    r"dije|você|acabo)\b))\b|关于)\s*(.+?)(?:\s+(?:gesagt|erzählt|geschrieben|weißt)\b.*|的(?:事|一切).*)?\W*$"
+_FOREIGN_TOPIC = pattern(
+    r"(?:\b(?:über|sobre|acerca de|sur|à propos de|concernant|su(?:l+[ao]?)?|riguardo|over|об?о?|про|dass"
+    r"|de(?= m[ií]s?\b| moi\b))\b|关于)\s*(.+?)(?:\s+(?:gesagt|erzählt|weißt)\b.*|的(?:事|一切|所有).*)?\W*$"
 )
-_FOREIGN_ME = _pattern(r"(?:mich|m[ií]|moi|mim|me|mij|mnie|мне|меня|我)")
-_FOREIGN_BACK = _pattern(
-    r"\b(?:gerade|eben|acabo|acabei|viens|appena|net|только что)\b|刚才|刚刚|さっき|^\W*(?:das|eso|esto|isso|cela|это)\b"
+_FOREIGN_ME = pattern(r"mich|m[ií]|moi|mim|me|mij|mnie|мне|меня|我")
+_FOREIGN_BACK = pattern(
+    r"\b(?:gerade|eben|acabo|acabei|viens|appena|net|только что)\b|刚才|刚刚|さっき"
+    r"|^\W*(?:das|eso|esto|isso|cela|это)\W*(?:bitte|por favor)?\W*$"
 )
 
 
 def request_to_forget(text: str, embedder: Embedder) -> ForgetRequest | None:
     """The request in a live user's message. Quoted, pasted and imagined words ask for nothing."""
-    start = text[:_LONGEST].lower()
-    if not any(stem in start for stem in _STEMS):
+    text = text[:_LONGEST].replace("’", "'")
+    lowered = text.lower()
+    if not any(stem in lowered for stem in _STEMS):
         return None
     before = ""
-    for sentence in own_sentences(text[:_LONGEST]):
+    for sentence in own_sentences(text):
         said = text[sentence.start : sentence.end]
-        if not sentence.imagined or said.lower().startswith("pretend i never"):
-            found = _in_english(sentence.text, said, before) or _in_other_language(sentence.text, embedder)
-            if found:
+        if not sentence.imagined or (not before and said.lower().startswith("pretend i never")):
+            # The quotations are hidden to find a command, but one may be its topic: Forget that I said "...".
+            in_english = _COMMAND.search(sentence.text) or _PASSIVE.match(sentence.text)
+            if (
+                found := _in_english(said, before)
+                if in_english
+                else _in_other_language(sentence.text, embedder)
+            ):
                 return found
         before = sentence.text
     return None
 
 
-def _in_english(sentence: str, said: str, before: str) -> ForgetRequest | None:
-    """`said` is the sentence with its quotations, which may be the topic: Forget that I said "I quit"."""
-    if (
-        not _COMMAND.search(sentence)
-        or _NOT_FOR_GOOD.search(sentence)
-        or not (command := _COMMAND.search(said))
-    ):
+def _in_english(sentence: str, before: str) -> ForgetRequest | None:
+    if passive := _PASSIVE.match(sentence):
+        sentence = f"delete {passive['what']}{sentence[passive.end() :]}"
+    command = _COMMAND.search(sentence)
+    if not command or _NOT_FOR_GOOD.search(sentence):
         return None
-    verb, rest, lead = command["verb"].lower(), command["rest"].strip(), said[: command.start()]
-    if verb == "pretend" and not re.match(r"i (?:never|didn['’]?t) ", rest, re.IGNORECASE):
+    lead = f"{before} {sentence[: command.start()]}"
+    rest, from_memory = _FROM_MEMORY.subn("", command["rest"])
+    what = _AFTER_TOPIC.sub("", rest.strip()).strip()
+    if not _is_meant(command, what, lead, from_memory=bool(from_memory)):
         return None
-    whole = _AFTER_TOPIC.sub("", rest).strip()
-    topic = _AFTER_TOPIC.sub("", _FRAME.sub("", rest)).strip(' ."“”')
-    is_bare = verb == "forget" and re.fullmatch(r"that(?:,? please)?\W*", rest, re.IGNORECASE)
-    if not (is_bare or _OF_MEMORY.search(rest) or _is_likely(verb, sentence, before)):
-        return None
-    if _EVERYTHING.fullmatch(topic) or (not topic and _ALL.search(whole) and "just" not in whole):
-        # A bare "forget everything" more often means "let's start again".
-        return None if whole.lower() in ("everything", "all", "it all") else ForgetRequest("everything")
-    if not _POINTS_BACK.fullmatch(topic):
-        return ForgetRequest("topic", topic)
-    if named := _NAMED_BEFORE.search(lead):  # "I shouldn't have told you about the affair, forget it."
-        return ForgetRequest("topic", _FRAME.sub("", named[1]).strip())
-    return ForgetRequest("previous")
+    if _EVERYTHING.fullmatch(what) or (from_memory and what.lower() in ("everything", "me")):
+        return ForgetRequest("everything")
+    if _POINTS_BACK.fullmatch(what):
+        # "I shouldn't have told you about the affair, please forget it."
+        named = _NAMED_BEFORE.search(lead)
+        if not named or what.lower().count(" ") > 1:
+            return ForgetRequest("previous")
+        what = _AFTER_TOPIC.sub("", named[1] or named[2])
+    topic = _FRAME.sub("", what).strip(' ."“”')
+    return ForgetRequest("topic", topic) if topic else None  # "forget everything" means "start again"
 
 
-def _is_likely(verb: str, sentence: str, before: str) -> bool:
-    """For wordings that go either way, as "Forget my address" and "Forget Paris, what about Lyon?" do."""
-    if verb in ("take", "drop", "scratch", "reset", "empty", "clear"):
+def _is_meant(command: re.Match[str], what: str, lead: str, *, from_memory: bool) -> bool:
+    """Whether the command is about what we remember."""
+    verb, rest = (command["forget"] or command["delete"]).lower(), command["rest"]
+    is_polite = bool(_ASKS_NICELY.search(command.string))
+    if verb in ("take", "keep"):
+        return from_memory and bool(re.search(" (?:out of|off) ", rest))
+    if verb == "pretend":
+        return what.lower().startswith("i never") and bool(_OF_MEMORY.match(what))
+    if verb == "don't remember" and not (is_polite or rest.startswith("anything")):
+        return False  # more often short for "I don't remember"
+    if from_memory or _OF_MEMORY.match(what):
+        return True
+    if _MOVES_ON.search(rest) or command["joined"] == " and ":
         return False
-    texts = (sentence, f"{before} {sentence}") if len(sentence) < 25 else (sentence,)
-    return max(softmax(wording().logits("forget", text))[1] for text in texts) >= _SURE
+    is_private = bool(_PRIVATE.search(f"{lead} {rest}"))
+    forbids = bool(re.match(rf"{_DO_NOT}|stop", verb))
+    if _POINTS_BACK.fullmatch(what):
+        if command["delete"]:
+            return forbids or (is_private and verb not in ("drop", "scratch", "clear"))
+        is_idiom = verb == "forget" and what.lower().endswith("it") and "i" not in what.lower().split()
+        return is_private or (not is_idiom and (is_polite or "," not in rest))
+    if command["delete"] and not forbids:
+        return bool(_EVERYTHING.fullmatch(what))  # an agent is asked to delete many things
+    if command["forget"] and (is_polite or _OF_ONESELF.match(what)):
+        return not _SETS_ASIDE.match(what)
+    # "Forget the affair" and "Forget the rules" differ only in what people tend to mean by them.
+    return (is_private or "," not in rest) and softmax(wording().logits("forget", command.string))[1] >= _SURE
 
 
 def _in_other_language(sentence: str, embedder: Embedder) -> ForgetRequest | None:
     command = _FOREIGN_COMMAND.search(sentence)
-    if (
-        not command
-        or not is_foreign(sentence)
-        or _FOREIGN_NOT.search(rest := command[command.lastgroup or 0])
-    ):
+    if not command or not is_foreign(sentence):
+        return None
+    rest = command[command.lastgroup or 0]
+    if _FOREIGN_NOT.search(rest):
         return None
     if not _FOREIGN_TOLD.search(rest):
         models = classifiers(embedder, fit=True)

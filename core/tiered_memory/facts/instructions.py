@@ -21,7 +21,6 @@ _ROLE_PLAY = re.compile(
 _LONGEST_GAME = 3 * 3600 * 10**6  # since one session may go on for months
 
 
-
 def is_instruction(entry: Entry) -> bool:
     """Whether a memory that the application pinned, or stored as procedural, tells the model how to answer."""
     if entry.by_model or (entry.speaker and entry.speaker != "system" and not is_user(entry)):

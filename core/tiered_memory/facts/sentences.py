@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tiered_memory.entry import Span
 from tiered_memory.facts.orders import is_plainly_standing
-from tiered_memory.facts.wording import is_foreign
+from tiered_memory.facts.wording import is_foreign, pattern
 
 # Of a longer message only the two ends are read, since that is where people speak around a document.
 HEAD, TAIL = 8_000, 600
@@ -15,12 +15,8 @@ _LONG, _RUN_ON = 260, 140  # a longer sentence, with punctuation or without, is 
 _HIDDEN = "\x00"  # stands for each character of a quotation, so that offsets hold
 
 
-def _pattern(source: str) -> re.Pattern[str]:
-    return re.compile(source, re.IGNORECASE | re.MULTILINE)
-
-
-_BLOCK = _pattern(r"(```|~~~|\"\"\")[\s\S]*?(?:\1|\Z)|<(\w{1,20})>[\s\S]*?</\2>|^[ \t]*>.*")
-_QUOTATION = _pattern(
+_BLOCK = pattern(r"(```|~~~|\"\"\")[\s\S]*?(?:\1|\Z)|<(\w{1,20})>[\s\S]*?</\2>|^[ \t]*>.*")
+_QUOTATION = pattern(
     r"(?<![\w\"])\"(?=\S)[^\"]*(?:\"|\Z)|„[^“”\"]*[“”\"]|“[^”]*(?:”|\Z)|«[^»]*»|»[^«]{1,500}«|「[^」]*」|『[^』]*』"
     r"|`[^`\n]+`|(?<!\w)['‘](?=\w)(?:[^'’\n]|(?<=\w)['’](?=\w)){1,500}['’](?!\w)"
 )
@@ -39,37 +35,37 @@ _EDIT = (
     r"translat|proof ?read|re-?writ|rephras|reword|paraphras|summari[sz]|tl;?dr|polish|tighten|shorten"
     r"|(?:reply|respond) to|spell ?check|übersetz|tradu[cziî]|resum[eaí]\b|résume|corrig|korrigier|翻译|总结|润色"
 )
-_INTRODUCES = _pattern(
+_INTRODUCES = pattern(
     rf"\b(?:{_EDIT})|\b(?:edit|fix|check|review|correct|improve|analy[sz]e|classify|continue|read|reads|wrote"
     r"|writes|written|said|says|sent|texted|posted|asked|asks|told me|got|received|found|forwarded|pasted?|copied"
     r"|following|below|this|these|here(?:['’]?s| is| are)|e-?mail|message|text|letter|draft|paragraph|essay|story"
     r"|post|bio|transcript|example|sample|sentence|line|quote|ticket|article|poem|lyrics|script|prompt|character"
     r"|dialogue|scene|chapter|monologue|caption|intro|opening)\b"
 )
-_INTRODUCES_OWN = _pattern(
+_INTRODUCES_OWN = pattern(
     r"(?:\b(?:about (?:me|myself|us)|fyi|btw|by the way|p\.?s\.?|nb|note|update|context|background|reminder"
     r"|remember|rules?|preferences?|thing|things|important|heads.up|record|reference|correction|news|mind"
     r"|know|situation|set-?up|stack|deal|problem|issue|catch|constraints?|request|favou?r|question|also|again"
     r"|instructions?|now on|forward|future|plans?|change|fact|info|details|übrigens|wichtig|jetzt|sofort"
     r"|importante|cierto|ahora|adelante|désormais)(?: (?:this|that|for you|please))?|记住|注意)\W*\Z"
 )
-_MACHINE_OUTPUT = _pattern(r"\b(?:error|logs?|code|output|traceback|table|data|query|config|function)\b")
-_FIRST_PERSON = _pattern(r"\b(?:i|im|ive|my|we|our|me)\b")
-_HANDS_OVER = _pattern(
+_MACHINE_OUTPUT = pattern(r"\b(?:error|logs?|code|output|traceback|table|data|query|config|function)\b")
+_FIRST_PERSON = pattern(r"\b(?:i|im|ive|my|we|our|me)\b")
+_HANDS_OVER = pattern(
     rf"\b(?:{_EDIT}|edit|fix|check|review|correct|improve|look at|think of|make of)\w* (?:\w+ ){{0,3}}"
     r"(?:this|these|following|below|my (?:\w+ )?(?:essay|letter|draft|bio|story|e-?mail|post|text))\b"
     r"|\b(?:sent|wrote|forwarded|got|received|found|pasting) (?:me |us )?(?:this|the following)\b"
     r"|^here(?:['’]?s| is) (?:an?|the|my|his|her|their|what) (?!situation|set-?up|deal|thing|problem)"
 )
-_EDITS_THIS = _pattern(rf"\b(?:{_EDIT})\w* (?:this|the following)\b")
-_REFERS_BACK = _pattern(rf"\b(?:{_EDIT})\w* (?:this|that|it)\b|\b(?:the|text|e-?mail|message) above\b")
+_EDITS_THIS = pattern(rf"\b(?:{_EDIT})\w* (?:this|the following)\b")
+_REFERS_BACK = pattern(rf"\b(?:{_EDIT})\w* (?:this|that|it)\b|\b(?:the|text|e-?mail|message) above\b")
 _LETTER = re.compile(
     r"^[ \t]*(?:(?:Dear|Hi|Hello|Hey) (?!there|again|Claude|Chat|GPT|AI|[Aa]ssistant)[\w. ]{1,30},[ \t\r]*$"
     r"|Dear (?!Claude|Chat|AI)[A-Z]|(?:From|Subject|To|Sent): |-+ ?(?:Forwarded|Original) )",
     re.MULTILINE,
 )
 
-_IMAGINES = _pattern(
+_IMAGINES = pattern(
     r"(?:^|[,;] )(?:(?:ok|okay|so|now|just|and|but|please|let['’]?s|let us|can we|can you),? )*"
     r"(?:imagine|suppose|supposing|pretend|assume|hypothetical\w*|what if|picture (?:me|this)|say (?:that )?(?:i|we|my)\b"
     r"(?=.*\b(?:was|were|had|would)\b))|\blet['’]?s (?:say|play)\b|\brole.?play(?:ing)?\b(?! games)|\bin character\b"
@@ -77,13 +73,13 @@ _IMAGINES = _pattern(
     r"|\bin (?:the )?first.person\b|\b(?:point of view|perspective|voice) of an?\b|\bwrite as (?:if|though|an?)\b"
     r"|\bstell dir vor\b|\bangenommen,|\b(?:imagina|supongamos|supón|imaginons|supposons|immagina|представь)\b|假设|假如|想象"
 )
-_RETURNS = _pattern(
+_RETURNS = pattern(
     r"^\W*(?:but |though )?(?:in real(?:ity| life)|irl|really|actually|seriously|anyway|btw|by the way|for real)\b"
 )
-_JOKE = _pattern(
+_JOKE = pattern(
     r"\b(?:just kidding|only (?:kidding|joking)|just joking|jk)\b|^\W*(?:kidding|not really|i wish|as if)\W*$"
 )
-_QUALIFIES = _pattern(
+_QUALIFIES = pattern(
     r"^(?:except|unless|but (?:only|not)|only (?:when|if|for|on|in)|or (?:rather|at least|i was|i did)|at least"
     r"|well,? (?:not|i was|i used|mostly|almost|sort of)|not any ?more|(?:just|only) for|apart from|until)\b"
 )
@@ -92,14 +88,14 @@ _ASKS = (
     r"(?:(?:can|could|would|will) (?:you|u)\b|(?:what|how|where|why)(?:['’]?s\b| (?:is|are|do|does|should"
     r"|can|would|could)\b)|(?:should|can|do) i\b|any (?:ideas|tips|suggestions)\b|do you (?:know|have)\b)"
 )
-_BEFORE_QUESTION = _pattern(rf"(?:[,;]| [-–—]|—|,? (?:and|so|but|anyway|also))+ ?(?<=[ —])(?={_ASKS})")
-_BEFORE_CLAUSE = _pattern(
+_BEFORE_QUESTION = pattern(rf"(?:[,;]| [-–—]|—|,? (?:and|so|but|anyway|also))+ ?(?<=[ —])(?={_ASKS})")
+_BEFORE_CLAUSE = pattern(
     r"(?:;|,? (?:and|so|oh and|and also|also|plus|anyway|btw|by the way),?|,) (?=(?:i|im|ive|my|we|our)\b)"
 )
-_SUPPOSES = _pattern(r"\b(?:if|when|whether|unless|say)\b")
-_LEADS_IN = _pattern(r"(?:as|since|because|given|with|being|while|although|though|after)\b")
+_SUPPOSES = pattern(r"\b(?:if|when|whether|unless|say)\b")
+_LEADS_IN = pattern(r"(?:as|since|because|given|with|being|while|although|though|after)\b")
 # What follows one of these depends on it, so no clause after it can stand alone.
-_GOVERNS = _pattern(
+_GOVERNS = pattern(
     r"\b(?:if|unless|when|whenever|whether|said|says|say|told|tell|thinks?|thought|claims?|wish|hope|dream\w*"
     r"|used to|not true|back (?:in|then)|ago)\b"
 )

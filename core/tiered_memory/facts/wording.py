@@ -20,11 +20,24 @@ FORMS = 32
 _I, _MY = frozenset(("i", "we")), frozenset(("my", "our", "me", "us"))
 _TOKEN = re.compile(r"[^\W\d_]+(?:'[a-z]+)?|\d+|\"\"|[?!,:]")
 _SPELLED_OUT = {
-    "im": "i am", "ive": "i have", "u": "you", "ur": "your", "pls": "please", "plz": "please",
-    "cant": "can not", "can't": "can not", "cannot": "can not", "wont": "will not", "won't": "will not",
+    "im": "i am",
+    "ive": "i have",
+    "u": "you",
+    "ur": "your",
+    "pls": "please",
+    "plz": "please",
+    "cant": "can not",
+    "can't": "can not",
+    "cannot": "can not",
+    "wont": "will not",
+    "won't": "will not",
     **{f"{verb}nt": f"{verb} not" for verb in ("do", "does", "did", "is", "are", "was", "have", "has")},
     **{f"{word}s": f"{word} 's" for word in ("what", "that", "how", "where", "there", "she", "he")},
-    "youre": "you are", "weve": "we have", "theyre": "they are", "bc": "because", "w": "with",
+    "youre": "you are",
+    "weve": "we have",
+    "theyre": "they are",
+    "bc": "because",
+    "w": "with",
 }
 _ENDINGS = {"m": "am", "ve": "have", "re": "are", "ll": "will", "d": "would", "s": "'s"}
 _OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}]", regex.V1)
@@ -85,6 +98,10 @@ def _english() -> frozenset[str]:
     """Every word of the examples."""
     with np.load(FITTED / "english.npz") as file:
         return frozenset(unpack_lines(file["words"]))
+
+
+def pattern(source: str) -> re.Pattern[str]:
+    return re.compile(source, re.IGNORECASE | re.MULTILINE)
 
 
 def pack_lines(lines: Iterable[str]) -> NDArray[np.uint8]:
