@@ -6,7 +6,9 @@ import sys
 import tracemalloc
 
 import pytest
+from langgraph.store.memory import InMemoryStore
 
+from langchain_tiered_memory.store import TieredMemoryStore
 from tests.cli.exports import MAY_2, chatgpt_chat
 from tests.support import bag_of_words, texts
 from tiered_memory import InvalidInputError, MemoryRefusedError, importing
@@ -171,3 +173,23 @@ def test_after_a_chatgpt_export_the_profile_shows_the_person(cli, file, monkeypa
     cli("import", file, "-s", "me")
     assert cli.texts("profile", "-s", "me") == ["I'm allergic to peanuts."]
     assert not any(turn["withheld"] for turn in cli.json("list", "-s", "me"))
+
+
+def test_a_langgraph_store_s_items_come_back_through_ours(open_memory, file):
+    theirs, memory = InMemoryStore(), open_memory(clock=None)
+    theirs.put(("memories", "al"), "drink", {"kind": "Memory", "content": {"content": "Likes green tea"}})
+    theirs.put(("settings", "al"), "theme", {"dark": True, "sizes": [1, 2.5, None]})
+    items = [item.dict() for item in theirs.search(())]
+    file.write_text(json.dumps(items))
+    ours = TieredMemoryStore(memory)
+    assert memory.import_file(file) == 2 and [item.dict() for item in ours.search(())] == items
+    ours.put(("settings", "al"), "theme", {"dark": False})
+    assert memory.import_file(file) == 2 and ours.get(("settings", "al"), "theme").value == {"dark": False}
+    with pytest.raises(InvalidInputError, match=r"item 2: the namespace .* Drop --scope"):
+        memory.import_file(file, scope="al")
+    file.write_text(json.dumps({"items": items[:1]}))
+    memory.import_file(file, scope="al")
+    assert texts(memory.recall("green tea", scope="al")) == ["Likes green tea"]
+    file.write_text(json.dumps([items[0] | {"namespace": ["a.b"]}]))
+    with pytest.raises(InvalidInputError, match="item 1: namespace"):
+        memory.import_file(file)

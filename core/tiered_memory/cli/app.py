@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tiered_memory.cli import memories, serving, upkeep
+from tiered_memory.cli import memories, page, serving, upkeep
 from tiered_memory.cli.store import on_store
 
 app = typer.Typer(
@@ -53,3 +53,4 @@ for command in (
     app.command(command.__name__.rstrip("_").replace("_", "-"))(on_store(command))
 app.command()(serving.serve)
 app.command()(on_store(serving.mcp))
+app.command()(on_store(page.ui))

@@ -2,15 +2,12 @@
 
 import hmac
 import json
-import signal
-import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from importlib.metadata import version
 from inspect import Parameter, Signature
 from typing import Annotated, Any, Final, TypeAlias
 
-import uvicorn
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
@@ -19,6 +16,7 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
+from tiered_memory.cli.listening import LOOPBACK, listen
 from tiered_memory.conversation import tools
 from tiered_memory.conversation.binding import Binding
 from tiered_memory.display.wording import clipped
@@ -28,7 +26,6 @@ from tiered_memory.records import Fact
 
 Opener: TypeAlias = Callable[[], AbstractContextManager[TieredMemory]]
 
-_LOOPBACK: Final = "127.0.0.1"
 _LONGEST_FACT: Final = 600  # characters
 _HINTS: Final = {
     "remember": ToolAnnotations(destructive_hint=False, open_world_hint=False),
@@ -77,7 +74,7 @@ def build(opened: Opener, scope: str, budget: int, shared: Sequence[str] = ()) -
 
 def serve_http(server: MCPServer, port: int, token: str, on_ready: Callable[[str], None]) -> None:
     """Until Ctrl-C or SIGTERM. The SDK refuses other hosts and origins, and we refuse other tokens."""
-    app = server.streamable_http_app(host=_LOOPBACK, stateless_http=True, json_response=True)
+    app = server.streamable_http_app(host=LOOPBACK, stateless_http=True, json_response=True)
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or _bears(token, Headers(scope=scope)):
@@ -86,16 +83,7 @@ def serve_http(server: MCPServer, port: int, token: str, on_ready: Callable[[str
             advice = "Send the server's token in the header Authorization: Bearer TOKEN."
             await PlainTextResponse(advice, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
 
-    try:
-        listener = socket.create_server((_LOOPBACK, port))
-    except (OSError, OverflowError) as error:
-        raise InvalidInputError(f"Cannot listen on port {port}: {error}") from error
-    config = uvicorn.Config(guarded, log_level="warning", ws="none", timeout_graceful_shutdown=5)
-    # Once it has shut down, uvicorn raises the signal again. As a KeyboardInterrupt, it lets the store close.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with listener, suppress(KeyboardInterrupt):
-        on_ready(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/mcp")
-        uvicorn.Server(config).run([listener])
+    listen(guarded, port, lambda url: on_ready(f"{url}/mcp"))
 
 
 def _bears(token: str, headers: Headers) -> bool:
