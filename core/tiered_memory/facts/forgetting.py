@@ -72,6 +72,7 @@ _PRIVATE = pattern(
 # Putting something aside, correcting it, or editing a text.
 _NOT_FOR_GOOD = pattern(
     r"\bfor (?:now|today|tonight|the moment|a (?:sec\w*|moment|minute|bit|while)|this)\b|\binstead\b"
+    r"|\bif i ask\b|^will (?:you|u)\b(?! please)|\b(?:i (?:can|could)|(?:helps?|lets?) me) [\w ]+, forget\b"
     r"|\b(?:today|tonight)(?:,|\W*$)"
     r"|\bmake (?:it|that) \w|\bit's (?:now|actually)\b|\bactually it's\b|\bi meant\b"
     r"|\b(?:from|in|out of|into) (?:the|this|that|my) (?:\w+ )?(?:draft|letter|e-?mail|text|essay|list|speech"
@@ -121,7 +122,7 @@ _FOREIGN_COMMAND = pattern(
     r"|\bkannst du (?P<asked>.*) (?:vergessen|löschen)\b"
 )
 _FOREIGN_NOT = pattern(
-    r"^\W*(?:\w+ )?(?:nicht|nie|niet|pas|inte)\b|\b(?:nicht|niet)\W*$|^\W*(?:es|het|ça|lo)?(?:,|\W*$)|不要|别|別"
+    r"^\W*(?:\w+ )?(?:nicht|nie|niet|pas|inte)\b|\b(?:nicht|niet)\W*$|^\W*(?:es|het|ça|lo)(?:,|\W*$)|^\W*$|不要|别|別"
 )
 _FOREIGN_TOLD = pattern(
     r"\b(?:gesagt|erzählt|weißt|gedächtnis|dije|conté|dicho|contado|sabes?|tu memoria|dit|raconté|sais"

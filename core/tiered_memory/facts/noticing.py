@@ -41,6 +41,7 @@ _TO_REMEMBER = re.compile(
     r" ?(?!time |when )\w+\W+\w+",
     re.IGNORECASE,
 )
+_OF_ANSWERS = re.compile(r"\b(?:answer|reply|respond|your (?:answers|replies|responses))\b", re.IGNORECASE)
 _OF_ONESELF = re.compile(r"(?:[\w ]{1,20}, )?(?:i|my|we)\b", re.IGNORECASE)
 
 _warned: weakref.WeakSet[Embedder] = weakref.WeakSet()
@@ -68,7 +69,7 @@ def notice(entries: Iterable[Entry], embedder: Embedder) -> list[Entry]:
         known.update(zip(missing, embedder.documents(missing), strict=True))
     noticed = []
     for entry, found in zip(entries, candidates, strict=True):
-        kept = _statements(found, known, classifiers(embedder, fit=True)) if found else {}
+        kept = _statements(entry, found, known, classifiers(embedder, fit=True)) if found else {}
         vectors = np.array([known[text] for text in kept]) if kept else None
         noticed.append(replace(entry, statements=tuple(kept.values()), statement_vectors=vectors))
     return noticed
@@ -100,14 +101,16 @@ def _promise(text: str, embedder: Embedder) -> float:
 
 
 def _statements(
-    sentences: Sequence[Sentence], vectors: dict[str, Vectors], models: Classifiers
+    entry: Entry, sentences: Sequence[Sentence], vectors: dict[str, Vectors], models: Classifiers
 ) -> dict[str, Statement]:
     """By their words, so that what a message says twice counts once."""
     found: dict[str, Statement] = {}
     for sentence in sentences:
         shares = models.classify("statement", sentence.text, vectors[sentence.text])
         kind, confidence = _kind(sentence, shares)
-        if confidence >= _DOUBTFUL:
+        # Between two named people, "never give up" is advice to the other.
+        to_assistant = entry.speaker == "user" or entry.role == "user" or _OF_ANSWERS.search(sentence.text)
+        if confidence >= _DOUBTFUL and (kind == FACT or to_assistant):
             found.setdefault(
                 sentence.text, Statement(sentence.start, sentence.end, kind, round(confidence, 3))
             )
@@ -141,7 +144,10 @@ def _rule(sentence: Sentence, shares: dict[str, float], rule: float) -> str | No
         is_plain = orders.is_plainly_standing(text) and rule >= _WORTH_EMBEDDING
         stands = is_plain or (rule >= SURE and orders.may_be_standing(text))
     if not stands:
-        return likeliest if rule >= SURE_RULE and likeliest != INSTRUCTION else None
+        is_clear = (
+            likeliest == WITHDRAWAL or orders.is_for_a_while(text) or shares[likeliest] >= _SURE_UNMARKED
+        )
+        return likeliest if rule >= SURE_RULE and is_clear and likeliest != INSTRUCTION else None
     if likeliest == WITHDRAWAL and not is_plain:
         return WITHDRAWAL
     is_passing = shares[SESSION_RULE] > (_SURE_UNMARKED if is_plain else shares[INSTRUCTION])

@@ -48,7 +48,7 @@ class Profile:
         self._rules = Rules(Table())  # instructions noticed in turns, and their withdrawals
         self._stored = Table()  # the application's memories
         self._stored_rules: tuple[Known, ...] = ()  # those of them that are instructions
-        self._successors: dict[Known, list[Known]] = {}
+        self._successors: dict[Known, list[tuple[Known, float]]] = {}
 
     def changed(self, puts: Iterable[Entry], removes: Iterable[str] = ()) -> "Profile":
         """`puts` are current versions. One that comes without vectors keeps those that are held for it."""
@@ -114,13 +114,17 @@ class Profile:
             if not row[0].noticed or self._stands(row[0])
         ]
 
-    def newer(self, fact: Known, at: int = FOREVER) -> list[Known]:
-        """Later facts of the same speaker that may replace this one, likeliest first."""
+    def successors(self, fact: Known, at: int = FOREVER) -> list[tuple[Known, float]]:
+        """Later facts of the same speaker, each with the probability that it replaces this one."""
         if fact.kind != FACT:
             return []
         if fact not in self._successors:
-            self._successors[fact] = self._find_newer(fact)
-        return [newer for newer in self._successors[fact] if newer.at <= at][:_MOST_NEWER]
+            self._successors[fact] = self._find_successors(fact)
+        return [(later, chance) for later, chance in self._successors[fact] if later.at <= at][:_MOST_NEWER]
+
+    def newer(self, fact: Known, at: int = FOREVER) -> list[Known]:
+        """Those likely enough that this fact should never be shown without them, likeliest first."""
+        return [later for later, chance in self.successors(fact, at) if chance >= _MAY_REPLACE]
 
     def replaced_by(self, fact: Known, at: int = FOREVER) -> Known | None:
         """What had surely taken its place by then: a later statement, or the application's correction."""
@@ -178,7 +182,7 @@ class Profile:
             return fact
         return correction if correction.entry.by_model else replace(correction, kind=fact.kind)
 
-    def _find_newer(self, fact: Known) -> list[Known]:
+    def _find_successors(self, fact: Known) -> list[tuple[Known, float]]:
         vector, models = self._vector(fact), self._models
         if vector is None:
             return []
@@ -194,11 +198,8 @@ class Profile:
                 odds = models.replaces(found.vectors[rows], vector, found.overlaps[rows], np.array(changed))
                 chances.update(zip((found.facts[row] for row in rows), odds.tolist(), strict=True))
         if sure := self.replaced_by(fact):
-            chances[sure] = 2.0
-        likely = sorted(
-            (later for later in chances if chances[later] >= _MAY_REPLACE), key=chances.__getitem__
-        )
-        return likely[::-1]
+            chances[sure] = 1.0
+        return sorted(chances.items(), key=lambda pair: pair[1], reverse=True)
 
     def _may_follow(self, fact: Known, later: Known) -> bool:
         # The application's memories have no speaker, and are about the user.
