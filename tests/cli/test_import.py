@@ -182,7 +182,8 @@ def test_a_langgraph_store_s_items_come_back_through_ours(open_memory, file):
     items = [item.dict() for item in theirs.search(())]
     file.write_text(json.dumps(items))
     ours = TieredMemoryStore(memory)
-    assert memory.import_file(file) == 2 and [item.dict() for item in ours.search(())] == items
+    assert memory.import_file(file) == 2
+    assert [ours.get(item.namespace, item.key) for item in theirs.search(())] == theirs.search(())
     ours.put(("settings", "al"), "theme", {"dark": False})
     assert memory.import_file(file) == 2 and ours.get(("settings", "al"), "theme").value == {"dark": False}
     with pytest.raises(InvalidInputError, match=r"item 2: the namespace .* Drop --scope"):
