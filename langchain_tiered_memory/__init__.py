@@ -8,6 +8,7 @@ try:
     from langchain_tiered_memory.middleware import TieredMemoryMiddleware
     from langchain_tiered_memory.retriever import TieredMemoryRetriever
     from langchain_tiered_memory.runnable import with_memory
+    from langchain_tiered_memory.store import TieredMemoryStore
     from langchain_tiered_memory.tools import memory_tools
 except ImportError as error:
     raise ImportError(f"langchain_tiered_memory needs LangChain ({error}). {_INSTALL}") from error
@@ -31,6 +32,7 @@ __all__ = [
     "TieredChatMemory",
     "TieredMemoryMiddleware",
     "TieredMemoryRetriever",
+    "TieredMemoryStore",
     "memory_tools",
     "with_memory",
 ]

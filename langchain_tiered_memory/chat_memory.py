@@ -1,20 +1,25 @@
 """Memory for classic chains."""
 
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 from langchain_classic.base_memory import BaseMemory
-from langchain_core.messages import BaseMessage, SystemMessage, convert_to_messages, get_buffer_string
+from langchain_core.chat_history import BaseChatMessageHistory
+from langchain_core.messages import BaseMessage, get_buffer_string
 
 from langchain_tiered_memory import messages
+from langchain_tiered_memory.retriever import tracer
 from langchain_tiered_memory.scoping import EndsSessions, Scoping
 from tiered_memory import Conversation, InvalidInputError, TieredMemory
 from tiered_memory.arguments import NameLike
 from tiered_memory.conversation import ConversationOptions
-from tiered_memory.conversation.text import text_of
+from tiered_memory.conversation.open_turn import OpenTurn
+from tiered_memory.conversation.placement import ending, without_old_blocks
+from tiered_memory.conversation.turns import NO_ANSWER, Said, as_turns, asked_in
 
 
 class TieredChatMemory(EndsSessions, BaseMemory):
-    """In place of `ConversationBufferMemory`: one variable holds the recalled block, then the recent turns.
+    """In place of `ConversationBufferMemory`: one variable holds the recent turns and the recalled block.
 
     A chain does not show its config to its memory. To serve several users, name the inputs that hold the
     scope and the session with `scope_key` and `session_key`.
@@ -52,6 +57,8 @@ class TieredChatMemory(EndsSessions, BaseMemory):
             )
         if callable(scope):
             raise InvalidInputError("A chain has no runtime for a scope function. Use scope_key= instead.")
+        if callable(options.get("shared")):
+            raise InvalidInputError("A chain has no runtime, so shared= must name the scopes.")
         super().__init__(  # type: ignore[call-arg]
             memory_key=memory_key,
             input_key=input_key,
@@ -68,25 +75,46 @@ class TieredChatMemory(EndsSessions, BaseMemory):
     def memory_variables(self) -> list[str]:
         return [self.memory_key]
 
+    @property
+    def chat_memory(self) -> BaseChatMessageHistory:
+        """The recent turns, without the block. Messages added to it are stored."""
+        return _History(self._only_chat("Call load_memory_variables with the inputs that name one."))
+
+    @property
+    def buffer(self) -> str | list[BaseMessage]:
+        return self.buffer_as_messages if self.return_messages else self.buffer_as_str
+
+    @property
+    def buffer_as_messages(self) -> list[BaseMessage]:
+        return self.chat_memory.messages
+
+    @property
+    def buffer_as_str(self) -> str:
+        return get_buffer_string(self.buffer_as_messages, self.human_prefix, self.ai_prefix)
+
     def load_memory_variables(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        conversation = self._conversation(inputs)
-        block = conversation.context(self._message(inputs)).text
-        history: list[BaseMessage] = convert_to_messages([dict(said) for said in conversation.history()])
+        turn, placement = self._turn(inputs), self._scoping.binding.config.placement
+        history = messages.written(turn.history())
+        block = turn.recall(messages.read(history), tracer()).text
         if self.return_messages:
-            return {self.memory_key: [SystemMessage(block), *history] if block else history}
-        turns = get_buffer_string(history, self.human_prefix, self.ai_prefix)
-        return {self.memory_key: "\n".join(filter(None, (block, turns)))}
+            return {self.memory_key: ending(history, messages.FORMAT, block, placement)}
+        text = get_buffer_string(history, self.human_prefix, self.ai_prefix)
+        both = (block, text) if placement == "system" else (text, block)
+        return {self.memory_key: "\n".join(filter(None, both))}
 
     def save_context(self, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
         answer = messages.answer_in(outputs, self.output_key, ignored=[self.memory_key])
         if answer is not None:
-            self._conversation(inputs).record(self._message(inputs), answer)
+            self._turn(inputs).record(answer)
 
     def clear(self) -> None:
         """Ends the session. Nothing lasting is deleted: that is the store's `clear`."""
+        self._only_chat("Call end_session(scope=, session=).").end()
+
+    def _only_chat(self, otherwise: str) -> Conversation:
         if self.scope_key or self.session_key:
-            raise InvalidInputError("This memory serves several chats. Call end_session(scope=, session=).")
-        self._conversation({}).end()
+            raise InvalidInputError(f"This memory serves several chats. {otherwise}")
+        return self._conversation({})
 
     def _conversation(self, inputs: dict[str, Any]) -> Conversation:
         keys = self.scope_key, self.session_key
@@ -94,10 +122,33 @@ class TieredChatMemory(EndsSessions, BaseMemory):
             raise InvalidInputError(f"The chain's inputs lack {missing[0]!r}, which says whose chat this is.")
         return self._scoping.binding.conversation(*(inputs[key] if key else None for key in keys))
 
-    def _message(self, inputs: dict[str, Any]) -> str:
+    def _turn(self, inputs: dict[str, Any]) -> OpenTurn:
         ignored = {self.memory_key, self.scope_key, self.session_key, "stop"}
-        if inputs.keys() <= ignored:  # `load_memory_variables({})` is how people look at a memory
-            return ""
-        given = messages.as_messages(inputs[messages.input_in(inputs, self.input_key, ignored)])
-        at = messages.question_at(given)
-        return "" if at is None else text_of(given[at].content)
+        said: list[Said] = []
+        if inputs.keys() - ignored:  # `load_memory_variables({})` is how people look at a memory
+            said = messages.read(
+                messages.as_messages(inputs[messages.input_in(inputs, self.input_key, ignored)])
+            )
+        return OpenTurn(self._conversation(inputs), [said[at] for at in asked_in(said)])
+
+
+class _History(BaseChatMessageHistory):
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
+
+    @property
+    def messages(self) -> list[BaseMessage]:  # type: ignore[override]
+        recent = messages.written(OpenTurn(self._conversation, ()).history())
+        # A question that was added by hand may yet get its answer.
+        return recent[:-1] if recent and recent[-1].content == NO_ANSWER else recent
+
+    def add_messages(self, messages: Sequence[BaseMessage]) -> None:
+        for turn in as_turns(_own_words(messages)):
+            OpenTurn(self._conversation, turn.asked).record(turn.reply)
+
+    def clear(self) -> None:
+        self._conversation.end()
+
+
+def _own_words(given: Sequence[BaseMessage]) -> list[Said]:
+    return messages.read(without_old_blocks(given, messages.FORMAT))

@@ -1,13 +1,14 @@
-"""Reading a turn out of LangChain's inputs and outputs, and writing memory into its messages."""
+"""LangChain's messages as the core reads them, and finding a turn in a chain's inputs and outputs."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, is_dataclass
 from typing import Any, Final
 
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
+    FunctionMessage,
     HumanMessage,
     SystemMessage,
     ToolMessage,
@@ -16,13 +17,50 @@ from langchain_core.messages import (
 from langchain_core.prompt_values import PromptValue
 from pydantic import BaseModel
 
-from tiered_memory import Conversation, InvalidInputError
-from tiered_memory.conversation.text import text_of
+from langchain_tiered_memory.internals import is_summary
+from tiered_memory import InvalidInputError
+from tiered_memory.conversation.text import Content, text_of
 from tiered_memory.conversation.tools import is_memory_tool
-from tiered_memory.entry import digest
+from tiered_memory.conversation.turns import Part, Said, Turn
 
 _INPUT_KEYS: Final = ("input", "question", "query", "message", "human_input", "user_input", "messages")
 _OUTPUT_KEYS: Final = ("answer", "output", "text", "response", "result", "parsed", "messages")
+_ROLES: Final[dict[str, Part]] = {
+    "human": "user",
+    "user": "user",
+    "ai": "assistant",
+    "assistant": "assistant",
+    "system": "system",
+    "developer": "system",
+}
+
+
+class _Format:
+    def read(self, message: BaseMessage) -> Said:
+        role = _role(message)
+        return Said(
+            role, text_of(message.content), message.name or None if role == "user" else None, message.id
+        )
+
+    def write(self, said: Said) -> BaseMessage:
+        return convert_to_messages([(said.role, said.text)])[0]
+
+    def content(self, message: BaseMessage) -> Content:
+        return message.content
+
+    def with_content(self, message: BaseMessage, content: Content) -> BaseMessage:
+        return message.model_copy(update={"content": content})
+
+
+FORMAT: Final = _Format()
+
+
+def read(messages: Iterable[BaseMessage]) -> list[Said]:
+    return list(map(FORMAT.read, messages))
+
+
+def written(turns: Iterable[Turn]) -> list[BaseMessage]:
+    return [FORMAT.write(said) for turn in turns for said in turn.pair()]
 
 
 def as_messages(value: Any) -> list[BaseMessage]:
@@ -39,27 +77,7 @@ def as_messages(value: Any) -> list[BaseMessage]:
 
 
 def is_message_dict(value: object) -> bool:
-    return isinstance(value, dict) and value.keys() == {"role", "content"}
-
-
-def question_at(messages: Sequence[BaseMessage]) -> int | None:
-    """Where the user's last message is. A summary of the thread has the user's role, but is not theirs."""
-    for at, message in reversed(list(enumerate(messages))):
-        if (
-            isinstance(message, HumanMessage)
-            and message.additional_kwargs.get("lc_source") != "summarization"
-        ):
-            return at
-    return None
-
-
-def texts(messages: Sequence[BaseMessage]) -> list[str]:
-    return [text_of(message.content) for message in messages if not isinstance(message, SystemMessage)]
-
-
-def turn_id(message_id: str | None, question: str) -> str | None:
-    """Callers may reuse a message's id, so the text counts too."""
-    return digest(message_id, question) if message_id else None
+    return isinstance(value, dict) and value.keys() - {"name"} == {"role", "content"}
 
 
 def input_in(inputs: Mapping[str, Any], input_key: str | None, ignored: Collection[str | None]) -> str:
@@ -91,7 +109,7 @@ def answer_in(output: Any, output_key: str | None, ignored: Collection[str]) -> 
 def answer_text(answer: Any) -> str | None:
     if isinstance(answer, list) and answer and isinstance(answer[-1], BaseMessage):
         answer = answer[-1]
-    if isinstance(answer, AIMessage) and (answer.tool_calls or answer.invalid_tool_calls):
+    if isinstance(answer, BaseMessage) and _role(answer) == "call":
         return None
     if isinstance(answer, BaseMessage):
         return text_of(answer.content)
@@ -104,18 +122,23 @@ def answer_text(answer: Any) -> str | None:
     return text_of(answer)
 
 
-def observe(conversation: Conversation, tool: str | None, result: ToolMessage) -> None:
-    if tool and result.status != "error" and not is_memory_tool(tool):
-        conversation.observe(tool, text_of(result.content))
+def observations(turn: Iterable[BaseMessage], tools: Mapping[str | None, str]) -> list[tuple[str, str]]:
+    """The results that are worth keeping. `tools` has the name of each call's tool, by the call's id."""
+    results = (said for said in turn if isinstance(said, ToolMessage) and said.status != "error")
+    named = ((tools.get(result.tool_call_id), text_of(result.content)) for result in results)
+    return [(tool, text) for tool, text in named if tool and not is_memory_tool(tool)]
 
 
-def with_block(system: SystemMessage | None, block: str) -> SystemMessage:
-    """The block goes last, so that the start of the prompt stays the same and can be cached."""
-    if system is None or not system.content:
-        return SystemMessage(block)
-    if isinstance(system.content, str):
-        return system.model_copy(update={"content": f"{system.content}\n\n{block}"})
-    return system.model_copy(update={"content": [*system.content, {"type": "text", "text": block}]})
+def _role(message: BaseMessage) -> Part:
+    if isinstance(message, HumanMessage):
+        return "aside" if is_summary(message) else "user"
+    if isinstance(message, AIMessage):
+        return "call" if message.tool_calls or message.invalid_tool_calls else "assistant"
+    if isinstance(message, ToolMessage | FunctionMessage):
+        return "tool"
+    return (
+        "system" if isinstance(message, SystemMessage) else _ROLES.get(getattr(message, "role", ""), "aside")
+    )
 
 
 def _obvious(keys: Sequence[str], usual: Sequence[str]) -> str | None:

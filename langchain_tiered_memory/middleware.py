@@ -1,33 +1,34 @@
 """Memory for `create_agent`."""
 
 import asyncio
-import re
-import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
-from typing import Annotated, Any, Final, NotRequired, TypedDict, Unpack
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated, Any, NotRequired, TypedDict, Unpack
 from uuid import uuid4
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
 from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.outputs import ChatGeneration, LLMResult
+from langchain_core.tracers.context import register_configure_hook
 from langgraph.config import get_config
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from langchain_tiered_memory import messages
-from langchain_tiered_memory.scoping import EndsSessions, ScopeLike, Scoping, agent_turn
-from tiered_memory import Context, Conversation, TieredMemory
-from tiered_memory.arguments import NameLike
-from tiered_memory.conversation import ConversationOptions
-from tiered_memory.conversation.text import holds_block, text_of
-
-_MOST_OPEN_TURNS: Final = 1_000  # a turn that fails or is abandoned never says so
-# What LangChain's retry and limit middleware put in place of an answer.
-_GAVE_UP: Final = re.compile(
-    r"Model call (failed after|limits exceeded)|(Tool|'.+' tool) call limit reached: "
-)
+from langchain_tiered_memory.internals import AmendedRequest, with_cache_point
+from langchain_tiered_memory.messages import FORMAT
+from langchain_tiered_memory.retriever import tracer
+from langchain_tiered_memory.scoping import Caller, EndsSessions, Options, ScopeLike, Scoping, agent_turn
+from tiered_memory import TieredMemory
+from tiered_memory.arguments import NameLike, ZoneLike
+from tiered_memory.conversation.open_turn import OpenTurn, OpenTurns
+from tiered_memory.conversation.text import mended
+from tiered_memory.conversation.turns import Said, asked_in
 
 ToolResult = ToolMessage | Command[Any]
 
@@ -40,34 +41,51 @@ class Turn(TypedDict):
     session: str
     question_id: str | None
     question: str
+    shared: NotRequired[list[str]]
+    timezone: NotRequired[ZoneLike | None]
 
 
 class MemoryState(AgentState[Any]):
     tiered_memory_turn: NotRequired[Annotated[Turn | None, PrivateStateAttr]]
 
 
-@dataclass
-class _Progress:
+@dataclass(eq=False)
+class _Progress(BaseCallbackHandler):
     """What an open turn has seen. In RAM, because a recall must not reach the checkpoint."""
 
-    recalled: Context | None = None
-    blocked: bool = False  # begun here, and no model has seen it: a filter may have turned it away
+    turn: OpenTurn | None = None
+    # The model's last call failed, or asked for tools. A reply that the run then ends with is some
+    # middleware's notice, and no answer.
+    awaits_answer: bool = False
+    is_blocked: bool = False  # begun here, and no model has seen it: a filter may have turned it away
     tools: dict[str | None, str] = field(default_factory=dict)  # by call id
     seen: dict[str | None, BaseMessage] = field(default_factory=dict)  # by id; a summary may remove them
 
-    def catch_up(self, turn: Turn, thread: Sequence[BaseMessage]) -> str:
-        """Returns the user's message as it now stands: other middleware may have redacted it."""
-        start = next((at for at, message in enumerate(thread) if message.id == turn["question_id"]), 0)
-        self.seen |= {message.id: message for message in thread[start:]}
-        question = self.seen.get(turn["question_id"])
-        return text_of(question.content) if question else turn["question"]
+    run_inline = True
+
+    def on_llm_end(self, response: LLMResult, **_: Any) -> None:
+        replies = (
+            each.message
+            for choices in response.generations
+            for each in choices
+            if isinstance(each, ChatGeneration)
+        )
+        self.awaits_answer = any(said.role == "call" for said in messages.read(replies))
+
+    def on_llm_error(self, *_: Any, **__: Any) -> None:
+        self.awaits_answer = True
+
+
+# Retry middleware may turn the model's failure into a reply, so we listen to the model itself.
+_listener: ContextVar[_Progress | None] = ContextVar("tiered_memory_listener", default=None)
+register_configure_hook(_listener, inheritable=True)
 
 
 class TieredMemoryMiddleware(EndsSessions, AgentMiddleware[MemoryState, Any, Any]):
-    """Recalls once a turn into the system message, and records the turn when it has settled.
+    """Recalls once a turn, adds the block to each model call, and records the turn when it has settled.
 
-    One instance serves all users. The scope is fixed, or a function of the runtime, or
-    `configurable["scope"]`, or else the thread's. The recent turns are the checkpointer's to supply.
+    One instance serves all users. The scope is fixed, or a function of the runtime, or in `configurable`
+    under "scope" or `scope_key`, or else the thread's. The recent turns are the checkpointer's to supply.
     """
 
     state_schema = MemoryState
@@ -78,32 +96,34 @@ class TieredMemoryMiddleware(EndsSessions, AgentMiddleware[MemoryState, Any, Any
         *,
         scope: ScopeLike | None = None,
         session: NameLike | None = None,
-        **options: Unpack[ConversationOptions],
+        scope_key: str | None = None,
+        **options: Unpack[Options],
     ) -> None:
-        self._scoping = Scoping(store, scope, session, options)
-        self._open: dict[str, _Progress] = {}
-        self._lock = threading.Lock()
+        self._scoping = Scoping(store, scope, session, options, scope_key)
+        self._open = OpenTurns[_Progress]()
 
     def before_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any]:
-        conversation = self._scoping.conversation(get_config(), runtime)
-        if (at := messages.question_at(state["messages"])) is None:
-            question_id, question = uuid4().hex, ""
-        else:
-            question_id, question = state["messages"][at].id or "", text_of(state["messages"][at].content)
+        caller = self._scoping.caller(get_config(), runtime)
+        conversation, thread = self._scoping.conversation(caller), messages.read(state["messages"])
+        question = thread[asked[-1]] if (asked := asked_in(thread)) else Said("user", "", id=uuid4().hex)
         turn = Turn(
             key=uuid4().hex,
             scope=conversation.scope,
             session=conversation.session,
-            question_id=question_id,
-            question=question,
+            question_id=question.id,
+            question=mended(question.text),
+            shared=caller.shared,
+            timezone=caller.timezone,
         )
-        self._progress(turn).blocked = True
+        self._open.add(turn["key"], _Progress(is_blocked=True))
         return {"tiered_memory_turn": turn}
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        return handler(self._with_recall(request))
+        request = self._with_recall(request)
+        with self._listening(request):
+            return handler(request)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
@@ -114,16 +134,15 @@ class TieredMemoryMiddleware(EndsSessions, AgentMiddleware[MemoryState, Any, Any
     def after_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any] | None:
         if not (turn := _turn(state)):
             return None
-        progress, conversation = self._progress(turn), self._conversation(turn)
-        question, answer = progress.catch_up(turn, state["messages"]), _answer(state)
+        progress, answer = self._progress(turn), _answer(state)
+        gave_up = (
+            progress.awaits_answer and answer is not None and isinstance(state["messages"][-1], AIMessage)
+        )
         # Within another agent's tool, the message is that model's and not the user's.
-        if answer is not None and not progress.blocked and not agent_turn.get():
-            for result in progress.seen.values():
-                if isinstance(result, ToolMessage):
-                    messages.observe(conversation, progress.tools.get(result.tool_call_id), result)
-            conversation.record(question, answer, id=messages.turn_id(turn["question_id"], question))
-        with self._lock:
-            self._open.pop(turn["key"], None)
+        if answer is not None and not (progress.is_blocked or gave_up or agent_turn.get()):
+            open_turn = self._catch_up(turn, state["messages"])
+            open_turn.record(answer, messages.observations(progress.seen.values(), progress.tools))
+        self._open.drop(turn["key"])
         return {"tiered_memory_turn": None}
 
     async def abefore_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any]:
@@ -134,7 +153,9 @@ class TieredMemoryMiddleware(EndsSessions, AgentMiddleware[MemoryState, Any, Any
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
-        return await handler(await asyncio.to_thread(self._with_recall, request))
+        request = await asyncio.to_thread(self._with_recall, request)
+        with self._listening(request):
+            return await handler(request)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
@@ -148,51 +169,70 @@ class TieredMemoryMiddleware(EndsSessions, AgentMiddleware[MemoryState, Any, Any
     def _with_recall(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         if not (turn := _turn(request.state)):
             return request
-        progress = self._progress(turn)
-        progress.blocked = False
-        question = progress.catch_up(turn, request.state["messages"])
-        shown = messages.texts([message for message in request.messages if message.id != turn["question_id"]])
-        progress.recalled = self._conversation(turn).context(question, shown=shown, reuse=progress.recalled)
-        return _RequestWithMemory.of(request, progress.recalled.text) if progress.recalled.text else request
+        open_turn = self._catch_up(turn, request.state["messages"])
+        asked = {said.id for said in open_turn.asked}
+        open_turn.recall([said for said in messages.read(request.messages) if said.id not in asked], tracer())
+        open_turn.note_call(messages.read(_all_messages(request)))
+        return AmendedRequest.of(request, partial(_arranged, open_turn))
+
+    def _catch_up(self, turn: Turn, thread: Sequence[BaseMessage]) -> OpenTurn:
+        """With the user's messages as they now stand: other middleware may have redacted them."""
+        progress, said = self._progress(turn), messages.read(thread)
+        stop = next((at + 1 for at, each in enumerate(said) if each.id == turn["question_id"]), 0)
+        span = asked_in(said[:stop])
+        progress.seen |= {message.id: message for message in thread[stop:]}
+        if progress.turn is None:
+            before = [each for each in said[: span.start] if each.role != "system"]
+            asked = said[span.start : span.stop] or [Said("user", turn["question"], id=turn["question_id"])]
+            conversation = self._scoping.conversation(_caller(turn))
+            progress.turn = OpenTurn(conversation, asked, None if agent_turn.get() else before or None)
+        now = {each.id: each for each in said[span.start : span.stop]}
+        progress.turn.asked = [now.get(each.id, each) for each in progress.turn.asked]
+        return progress.turn
+
+    @contextmanager
+    def _listening(self, request: ModelRequest[Any]) -> Iterator[None]:
+        progress = self._progress(turn) if (turn := _turn(request.state)) else None
+        if progress:
+            progress.is_blocked = progress.awaits_answer = False
+        token = _listener.set(progress)
+        try:
+            yield
+        finally:
+            _listener.reset(token)
 
     @contextmanager
     def _calling(self, request: ToolCallRequest) -> Iterator[None]:
         """The result is read from the thread afterwards, whether it came as a message or in a `Command`."""
         if turn := _turn(request.state):
-            self._progress(turn).tools[request.tool_call["id"]] = request.tool_call["name"]
-        token = agent_turn.set(self._conversation(turn) if turn else None)
+            progress = self._progress(turn)
+            progress.tools[request.tool_call["id"]], progress.awaits_answer = request.tool_call["name"], True
+        token = agent_turn.set(_caller(turn) if turn else None)
         try:
             yield
         finally:
             agent_turn.reset(token)
 
-    def _conversation(self, turn: Turn) -> Conversation:
-        return self._scoping.binding.conversation(turn["scope"], turn["session"])
-
     def _progress(self, turn: Turn) -> _Progress:
-        with self._lock:
-            progress = self._open.setdefault(turn["key"], _Progress())
-            if len(self._open) > _MOST_OPEN_TURNS:
-                del self._open[next(iter(self._open))]
-            return progress
+        return self._open.get(turn["key"]) or self._open.add(turn["key"], _Progress())
 
 
-class _RequestWithMemory(ModelRequest[Any]):
-    """Keeps the block when later middleware, such as a `@dynamic_prompt`, replaces the system message."""
+def _arranged(turn: OpenTurn, request: ModelRequest[Any]) -> dict[str, Any]:
+    """The request's fields, with the block in place."""
+    sent = turn.arranged(_all_messages(request), FORMAT)
+    sent = with_cache_point(sent, asked_in(messages.read(sent)).start, request.model_settings, request.tools)
+    has_own_system = request.system_message is not None or len(sent) > len(request.messages)
+    if has_own_system and sent[0].type == "system":
+        return {"system_message": sent[0], "messages": sent[1:]}
+    return {"messages": sent}
 
-    block: str
 
-    @classmethod
-    def of(cls, request: ModelRequest[Any], block: str) -> "_RequestWithMemory":
-        values = {each.name: getattr(request, each.name) for each in fields(request)}
-        if not holds_block(request.system_prompt or ""):
-            values["system_message"] = messages.with_block(request.system_message, block)
-        with_memory = cls(**values)
-        object.__setattr__(with_memory, "block", block)
-        return with_memory
+def _all_messages(request: ModelRequest[Any]) -> list[BaseMessage]:
+    return [*filter(None, [request.system_message]), *request.messages]
 
-    def override(self, **overrides: Any) -> ModelRequest[Any]:
-        return self.of(super().override(**overrides), self.block)
+
+def _caller(turn: Turn) -> Caller:
+    return Caller(turn["scope"], turn["session"], turn.get("shared", []), turn.get("timezone"))
 
 
 def _turn(state: Any) -> Turn | None:
@@ -207,6 +247,4 @@ def _answer(state: MemoryState) -> str | None:
     if isinstance(last, ToolMessage) and last.status != "error":  # structured output, or `return_direct`
         structured = state.get("structured_response")
         return messages.answer_text(last if structured is None else structured)
-    if isinstance(last, AIMessage) and not _GAVE_UP.match(last.text):
-        return messages.answer_text(last)
-    return None
+    return messages.answer_text(last) if isinstance(last, AIMessage) else None

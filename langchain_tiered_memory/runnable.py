@@ -5,21 +5,23 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, Unpack
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.output_parsers import BaseCumulativeTransformOutputParser
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableSequence
 from langchain_core.runnables.base import RunnableLike, coerce_to_runnable
 from langchain_core.runnables.utils import ConfigurableFieldSpec
 from langgraph.pregel import Pregel
+from pydantic import create_model
 
 from langchain_tiered_memory import messages
 from langchain_tiered_memory.placing import Placing
-from langchain_tiered_memory.scoping import EndsSessions, ScopeLike, Scoping, agent_turn
+from langchain_tiered_memory.retriever import tracer
+from langchain_tiered_memory.scoping import EndsSessions, Options, ScopeLike, Scoping, agent_turn
 from langchain_tiered_memory.splicing import Step, is_model, unwrapped
-from tiered_memory import InvalidInputError, TieredMemory
+from tiered_memory import Conversation, InvalidInputError, TieredMemory
 from tiered_memory.arguments import NameLike
-from tiered_memory.conversation import ConversationOptions
-from tiered_memory.conversation.text import text_of
+from tiered_memory.conversation.open_turn import OpenTurn, OpenTurns
+from tiered_memory.conversation.turns import Said, asked_in
 
 _FOR_GRAPHS = "Give an agent TieredMemoryMiddleware, or use with_memory on the model inside a node."
 
@@ -34,7 +36,8 @@ def with_memory(
     output_key: str | None = None,
     memory_key: str | None = None,
     history_key: str | None = None,
-    **options: Unpack[ConversationOptions],
+    scope_key: str | None = None,
+    **options: Unpack[Options],
 ) -> "RunnableWithMemory":
     """The same chain or chat model, which recalls before each call and records the turn after it.
 
@@ -45,8 +48,9 @@ def with_memory(
     chain: Step = coerce_to_runnable(runnable)
     if isinstance(graph := unwrapped(chain), Pregel) and graph.checkpointer:
         raise InvalidInputError(f"This graph would checkpoint the recalled block. {_FOR_GRAPHS}")
-    placing = Placing(chain, memory_key, history_key)
-    return RunnableWithMemory(chain, Scoping(store, scope, session, options), placing, input_key, output_key)
+    scoping = Scoping(store, scope, session, options, scope_key)
+    placing = Placing(chain, memory_key, history_key, scoping.binding.config.placement)
+    return RunnableWithMemory(chain, scoping, placing, input_key, output_key)
 
 
 class _Call(NamedTuple):
@@ -63,84 +67,142 @@ class RunnableWithMemory(EndsSessions, Runnable[Any, Any]):
     ) -> None:
         self._chain, self._scoping, self._placing = chain, scoping, placing
         self._input_key, self._output_key = input_key, output_key
+        self._open = OpenTurns[OpenTurn]()
 
     @property
     def config_specs(self) -> list[ConfigurableFieldSpec]:
         return self._chain.config_specs
 
+    @property
+    def InputType(self) -> Any:
+        return self._chain.InputType
+
+    @property
+    def OutputType(self) -> Any:
+        return self._chain.OutputType
+
+    def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
+        """The chain's, without the variables that memory fills."""
+        schema: Any = self._chain.get_input_schema(config)
+        fields = getattr(schema, "model_fields", {})
+        if not fields.keys() & self._placing.slots:
+            return schema
+        kept: Any = {
+            name: (field.annotation, field)
+            for name, field in fields.items()
+            if name not in self._placing.slots
+        }
+        return create_model(schema.__name__, __config__=schema.model_config, **kept)
+
+    def get_output_schema(self, config: RunnableConfig | None = None) -> Any:
+        return self._chain.get_output_schema(config)
+
+    # Each call is a run of its own, so that a trace holds both the recall and the chain.
+
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        call = self._prepare(input, config, kwargs)
-        output = call.chain.invoke(call.input, config)
-        call.record(output)
-        return output
+        def run(input: Any, run_manager: Any, config: RunnableConfig) -> Any:
+            call = self._prepare(input, config, kwargs)
+            output = call.chain.invoke(call.input, config)
+            call.record(output)
+            return output
+
+        return self._call_with_config(run, input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        call = await asyncio.to_thread(self._prepare, input, config, kwargs)
-        output = await call.chain.ainvoke(call.input, config)
-        await asyncio.to_thread(call.record, output)
-        return output
+        async def run(input: Any, run_manager: Any, config: RunnableConfig) -> Any:
+            call = await asyncio.to_thread(self._prepare, input, config, kwargs)
+            output = await call.chain.ainvoke(call.input, config)
+            await asyncio.to_thread(call.record, output)
+            return output
+
+        return await self._acall_with_config(run, input, config)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
-        join, call, output = _joiner(self._chain), self._prepare(input, config, kwargs), None
-        for chunk in call.chain.stream(call.input, config):
-            output = join(output, chunk)
-            yield chunk
-        call.record(output)
+        def run(_: Iterator[Any], run_manager: Any, config: RunnableConfig) -> Iterator[Any]:
+            join, call, output = _joiner(self._chain), self._prepare(input, config, kwargs), None
+            for chunk in call.chain.stream(call.input, config):
+                output = join(output, chunk)
+                yield chunk
+            call.record(output)
+
+        yield from self._transform_stream_with_config(iter([input]), run, config)
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        join, output = _joiner(self._chain), None
-        call = await asyncio.to_thread(self._prepare, input, config, kwargs)
-        async for chunk in call.chain.astream(call.input, config):
-            output = join(output, chunk)
-            yield chunk
-        await asyncio.to_thread(call.record, output)
+        async def given() -> AsyncIterator[Any]:
+            yield input
 
-    def _prepare(self, input: Any, config: RunnableConfig | None, keywords: dict[str, Any]) -> _Call:
-        conversation, placing = self._scoping.conversation(config), self._placing
-        slots = [key for key in (placing.memory_key, placing.history_key) if key]
+        async def run(_: AsyncIterator[Any], run_manager: Any, config: RunnableConfig) -> AsyncIterator[Any]:
+            join, output = _joiner(self._chain), None
+            call = await asyncio.to_thread(self._prepare, input, config, kwargs)
+            async for chunk in call.chain.astream(call.input, config):
+                output = join(output, chunk)
+                yield chunk
+            await asyncio.to_thread(call.record, output)
+
+        async for chunk in self._atransform_stream_with_config(given(), run, config):
+            yield chunk
+
+    def _prepare(self, input: Any, config: RunnableConfig, keywords: dict[str, Any]) -> _Call:
+        conversation, placing = self._scoping.conversation(self._scoping.caller(config)), self._placing
         if messages.is_message_dict(input) or isinstance(input, BaseMessage):
             input = messages.as_messages(input)
         inputs = input if isinstance(input, Mapping) else {}
-        key = messages.input_in(inputs, self._input_key, slots) if inputs is input else None
+        key = messages.input_in(inputs, self._input_key, placing.slots) if inputs is input else None
         given = messages.as_messages(input if key is None else inputs[key])
-        if (at := messages.question_at(given)) is None:
+        said = messages.read(given)
+        if not (span := asked_in(said)):
             raise InvalidInputError(
                 "The input holds no message from the user, so there is nothing to recall for."
             )
-        question = text_of(given[at].content)
+        asked, since = said[span.start : span.stop], said[span.stop :]
 
-        # A caller who brings earlier turns is keeping the history, and ours would repeat it.
-        shown = messages.texts(given[:at])
+        # A caller who brings earlier turns or answers is keeping the history, and ours would repeat it.
+        before = [each for each in said[: span.start] if each.role != "system"]
+        keeps_history = bool(before) or any(each.role == "assistant" for each in since)
         if placing.history_key in inputs:
-            shown += messages.texts(messages.as_messages(inputs[placing.history_key]))
-        keeps_history = bool(shown) or placing.history_key in inputs
-        history = (
-            [] if keeps_history else convert_to_messages([dict(said) for said in conversation.history()])
-        )
-        block = conversation.context(question, shown=shown if keeps_history else None).text
+            before[:0] = messages.read(messages.as_messages(inputs[placing.history_key]))
+            keeps_history = True
+        # Within an agent's tool, the message is the model's and not the user's.
+        is_users = not agent_turn.get()
+        name = conversation.scope, conversation.session, hash(tuple(asked))
+        turn = self._turn(name, conversation, asked, before if keeps_history and is_users else None, since)
+        history = [] if keeps_history else messages.written(turn.history())
+        turn.recall([*before, *messages.read(history)], tracer(config))
 
         def record(output: Any) -> None:
-            if agent_turn.get():  # within an agent's tool, the message is the model's and not the user's
-                return
-            passed_through = [name for name in (*inputs, *slots) if name != "messages"]
-            if (answer := messages.answer_in(output, self._output_key, passed_through)) is not None:
-                for tool, result in _tool_results(given[at:]):
-                    messages.observe(conversation, tool, result)
-                conversation.record(question, answer, id=messages.turn_id(given[at].id, question))
+            passed_through = [name for name in (*inputs, *placing.slots) if name != "messages"]
+            if (
+                is_users
+                and (answer := messages.answer_in(output, self._output_key, passed_through)) is not None
+            ):
+                self._open.drop(name)
+                turn.record(answer, _observations(given[span.stop :]))
 
         if key and is_model(self._chain):  # a model takes no dict
             input, key = given, None
         chain = self._chain.bind(**keywords) if keywords else self._chain
-        return _Call(*placing.place(chain, input, key, block, history), record)
+        return _Call(*placing.place(chain, input, key, turn, history), record)
+
+    def _turn(
+        self,
+        name: object,
+        conversation: Conversation,
+        asked: list[Said],
+        before: list[Said] | None,
+        since: list[Said],
+    ) -> OpenTurn:
+        """A call that brings tool results carries on the turn that asked for them, with the same block."""
+        if since and (turn := self._open.get(name)):
+            turn.conversation = conversation
+            return turn
+        return self._open.add(name, OpenTurn(conversation, asked, before))
 
 
-def _tool_results(turn: list[BaseMessage]) -> list[tuple[str | None, ToolMessage]]:
-    names = {
-        call["id"]: call["name"] for said in turn if isinstance(said, AIMessage) for call in said.tool_calls
-    }
-    return [(names.get(said.tool_call_id), said) for said in turn if isinstance(said, ToolMessage)]
+def _observations(turn: list[BaseMessage]) -> list[tuple[str, str]]:
+    calls = (call for said in turn if isinstance(said, AIMessage) for call in said.tool_calls)
+    return messages.observations(turn, {call["id"]: call["name"] for call in calls})
 
 
 def _joiner(chain: Step) -> Callable[[Any, Any], Any]:

@@ -1,58 +1,114 @@
 """Whose call this is, from what LangChain passes along."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.runtime import get_runtime
 
-from tiered_memory import Conversation, InvalidInputError, TieredMemory
-from tiered_memory.arguments import NameLike
+from tiered_memory import Conversation, InvalidInputError, TieredMemory, arguments
+from tiered_memory.arguments import NameLike, ZoneLike
 from tiered_memory.conversation import ConversationOptions, adapter_scope
 from tiered_memory.conversation.binding import Binding
 from tiered_memory.threads import in_thread
 
 ScopeLike: TypeAlias = NameLike | Callable[[Any], NameLike | None]
+Shared: TypeAlias = NameLike | Iterable[NameLike]
+
+
+class Options(ConversationOptions, total=False):
+    """A conversation's options, in which `shared` may also be a function of the runtime."""
+
+    shared: Shared | Callable[[Any], Shared | None]  # type: ignore[misc]
+
+
+class Caller(NamedTuple):
+    """Whose call it is, and what the call adds to the adapter's own options."""
+
+    scope: NameLike | None
+    session: NameLike | None
+    shared: list[str]
+    timezone: ZoneLike | None
+
 
 # Set while an agent runs a tool, so that memory tools and retrievers follow the middleware's user.
-agent_turn: ContextVar[Conversation | None] = ContextVar("agent_turn", default=None)
+agent_turn: ContextVar[Caller | None] = ContextVar("agent_turn", default=None)
 
 
 class Scoping:
-    """A binding whose scope and session may come with each call."""
+    """A binding whose scope, session, shared scopes and time zone may come with each call."""
 
     def __init__(
         self,
         store: TieredMemory,
         scope: ScopeLike | None,
         session: NameLike | None,
-        options: ConversationOptions,
+        options: Mapping[str, Any],
+        scope_key: str | None = None,
     ) -> None:
+        fixed: Any = dict(options)
         self._scope_of = scope if callable(scope) else None
-        self.binding = Binding(store, None if callable(scope) else scope, session, options)
+        self._shared_of = fixed.pop("shared") if callable(fixed.get("shared")) else None
+        self._scope_key = arguments.name.optional("scope_key", scope_key)
+        self._has_warned = False
+        self.binding = Binding(store, None if callable(scope) else scope, session, fixed)
 
-    def conversation(self, config: RunnableConfig | None, runtime: object = None) -> Conversation:
+    def caller(self, config: RunnableConfig | None, runtime: object = None) -> Caller:
         given = ensure_config(config).get("configurable", {})
-        scope, session = given.get("scope"), self._session(given)
-        if self._scope_of and (chosen := self._scope_of(runtime or _runtime())) is not None:
+        scope, session, timezone = self._scope(given), self._session(given), given.get("timezone")
+        if self._scope_of and (chosen := self._scope_of(runtime or _runtime("scope"))) is not None:
             scope = adapter_scope(chosen, scope)
+        shared = _names(given.get("shared"))
+        if self._shared_of:
+            shared += _names(self._shared_of(runtime or _runtime("shared")))
         if turn := agent_turn.get():
-            scope = turn.scope if scope is None and self.binding.scope is None else scope
+            if scope is None and self.binding.scope is None:
+                scope = turn.scope
+            if adapter_scope(self.binding.scope, scope) == turn.scope:
+                shared += turn.shared
             session = turn.session if session is None else session
-        return self.binding.conversation(scope, session)
+            timezone = turn.timezone if timezone is None else timezone
+        if scope is None and self.binding.scope is None:
+            self._notice_no_scope(given)
+        return Caller(scope, session, shared, timezone)
+
+    def conversation(self, caller: Caller) -> Conversation:
+        scope, session, shared, timezone = caller
+        return self.binding.conversation(scope, session, shared=shared, timezone=timezone)
 
     def end(self, config: RunnableConfig | None, scope: NameLike | None, session: NameLike | None) -> None:
         given = ensure_config(config).get("configurable", {})
-        scope = given.get("scope") if scope is None else scope
+        scope = self._scope(given) if scope is None else scope
         if scope is None and self._scope_of:
             raise InvalidInputError("The scope is a function of a run, so pass scope= to end_session.")
+        if scope is None and self.binding.scope is None:
+            self._notice_no_scope(given)
         self.binding.conversation(scope, self._session(given) if session is None else session).end()
+
+    def _scope(self, given: dict[str, Any]) -> NameLike | None:
+        named = given.get(self._scope_key) if self._scope_key else None
+        return given.get("scope") if named is None else adapter_scope(named, given.get("scope"))
 
     def _session(self, given: dict[str, Any]) -> NameLike | None:
         """A thread id is LangGraph's and reaches everything in a graph, so it yields to a session."""
         names = given.get("session"), given.get("session_id"), self.binding.session, given.get("thread_id")
         return next((name for name in names if name is not None), None)
+
+    def _notice_no_scope(self, given: dict[str, Any]) -> None:
+        """A `user_id` never becomes the scope by itself, which would strand what a program has stored."""
+        if self._scope_key:
+            raise InvalidInputError(
+                f"scope_key is {self._scope_key!r}, but this call's configurable lacks it."
+            )
+        if given.get("user_id") is not None and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                "This call has a user_id but no scope, so nothing is remembered from one thread to the "
+                'next. Pass scope_key="user_id" to make it the scope.',
+                stacklevel=2,
+            )
 
 
 class EndsSessions:
@@ -76,13 +132,17 @@ class EndsSessions:
     aend_session = in_thread(end_session)
 
 
-def _runtime() -> object:
+def _names(shared: object) -> list[str]:
+    return arguments.names.optional("shared", shared) or []
+
+
+def _runtime(argument: str) -> object:
     try:
         runtime = get_runtime()
     except (RuntimeError, KeyError):
         runtime = None
     if runtime is None:
         raise InvalidInputError(
-            "A scope can be a function only inside an agent or a graph, which has a runtime."
+            f"{argument}= can be a function only inside an agent or a graph, which has a runtime."
         )
     return runtime

@@ -1,10 +1,7 @@
 """Finding the prompts and the model inside a chain, and putting a step beside them."""
 
-import inspect
 from collections.abc import Callable
-from copy import copy
-from functools import wraps
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.prompts import BasePromptTemplate
@@ -20,13 +17,23 @@ from langchain_core.runnables import (
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.configurable import DynamicRunnable
 
+from langchain_tiered_memory.internals import with_result_changed
+
 Step: TypeAlias = Runnable[Any, Any]
+
+_HOLDERS: Final = (
+    RunnableBindingBase,
+    RunnableAssign,
+    RunnableParallel,
+    RunnableWithFallbacks,
+    RunnableBranch,
+)
 
 
 def is_model(step: Step) -> bool:
     inner = unwrapped(step)
     # The second is what `init_chat_model` returns when the model is chosen for each call.
-    return isinstance(inner, BaseLanguageModel) or type(inner).__name__ == "_ConfigurableModel"
+    return isinstance(inner, BaseLanguageModel) or hasattr(type(inner), "bind_tools")
 
 
 def as_prompt(step: Step) -> BasePromptTemplate[Any] | None:
@@ -85,29 +92,25 @@ def rewrite_routes(chain: Step, change: Callable[[Step], Step]) -> Step:
     """A sequence may end in a function that returns the chain to answer with. `change` gets that chain."""
     if not isinstance(chain, RunnableSequence) or not isinstance(chain.last, RunnableLambda):
         return chain
-    router = copy(chain.last)
-    choose: Any = getattr(router, "func", None)
-    if choose is None or inspect.isgeneratorfunction(choose):
-        return chain
-
-    @wraps(choose)
-    def route(*given: Any, **keywords: Any) -> Any:
-        chosen = choose(*given, **keywords)
-        return change(chosen) if isinstance(chosen, Runnable) else chosen
-
-    router.func = route
+    router = with_result_changed(
+        chain.last, lambda chosen: change(chosen) if isinstance(chosen, Runnable) else chosen
+    )
     return RunnableSequence(*chain.steps[:-1], router, name=chain.name)
 
 
-def _parts_of(chain: Step) -> tuple[str, ...]:
-    holders = {
-        RunnableBindingBase: ("bound",),
-        RunnableAssign: ("mapper",),
-        RunnableParallel: ("steps__",),
-        RunnableWithFallbacks: ("runnable", "fallbacks"),
-        RunnableBranch: ("branches", "default"),
-    }
-    return next((names for kind, names in holders.items() if isinstance(chain, kind)), ())
+def _parts_of(chain: Step) -> list[str]:
+    """The fields that hold steps."""
+    if not isinstance(chain, _HOLDERS):
+        return []
+    # A binding's other fields are the arguments that it passes on, which may be tools.
+    return ["bound"] if isinstance(chain, RunnableBindingBase) else [n for n, v in chain if _holds_steps(v)]
+
+
+def _holds_steps(value: object) -> bool:
+    if isinstance(value, dict | list | tuple):
+        items = list(value.values() if isinstance(value, dict) else value)
+        return bool(items) and all(map(_holds_steps, items))
+    return isinstance(value, Runnable)
 
 
 def _map(change: Callable[[Step], Step], part: Any) -> Any:

@@ -5,10 +5,9 @@ from typing import Unpack
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 
-from langchain_tiered_memory.scoping import ScopeLike, Scoping
+from langchain_tiered_memory.scoping import Options, ScopeLike, Scoping
 from tiered_memory import TieredMemory
 from tiered_memory.arguments import NameLike
-from tiered_memory.conversation import ConversationOptions
 from tiered_memory.conversation.tools import MemoryTool, offered
 
 
@@ -17,18 +16,19 @@ def memory_tools(
     *,
     scope: ScopeLike | None = None,
     session: NameLike | None = None,
-    **options: Unpack[ConversationOptions],
+    scope_key: str | None = None,
+    **options: Unpack[Options],
 ) -> list[BaseTool]:
     """`remember`, `search_memory` and `forget`. With `remember=False`, only the search.
 
     With no scope of their own, they use the call's, or that of the agent's `TieredMemoryMiddleware`.
     """
-    scoping = Scoping(store, scope, session, options)
+    scoping = Scoping(store, scope, session, options, scope_key)
 
     def wrap(tool: MemoryTool) -> BaseTool:
-        def call(*positional: str, config: RunnableConfig, **named: str) -> str:
-            value = positional[0] if positional else named[tool.argument]
-            return tool.run(scoping.binding, scoping.conversation(config), value)
+        def call(*positional: object, config: RunnableConfig, **named: object) -> str:
+            conversation = scoping.conversation(scoping.caller(config))
+            return tool.run(scoping.binding, conversation, *positional, **named)
 
         return StructuredTool(
             name=tool.name, description=tool.description, args_schema=tool.schema(), func=call

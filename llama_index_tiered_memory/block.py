@@ -4,16 +4,19 @@ import asyncio
 import re
 from typing import Any, Final, Self, Unpack
 
-from llama_index.core.llms import ChatMessage, MessageRole
+from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import BaseMemoryBlock
 from llama_index.core.utils import get_tokenizer
 from pydantic import PrivateAttr
 
 from llama_index_tiered_memory import turns
+from llama_index_tiered_memory.retriever import trace
 from tiered_memory import Context, Conversation, InvalidInputError, TieredMemory
 from tiered_memory.arguments import NameLike
 from tiered_memory.conversation import ConversationOptions
 from tiered_memory.conversation.binding import Binding
+from tiered_memory.conversation.open_turn import OpenTurn
+from tiered_memory.conversation.turns import asked_in
 from tiered_memory.threads import in_thread
 
 # Like any tag that starts with "memory", this one is escaped in stored text, which so cannot close it.
@@ -60,6 +63,10 @@ class TieredMemoryBlock(BaseMemoryBlock[str]):
             accept_short_term_memory=accept_short_term_memory,
         )
         self._binding = Binding(store, scope, session, options)
+        if options.get("placement") == "user":
+            raise InvalidInputError(
+                'A stock Memory places its blocks itself. Drop placement=, and give it insert_method="user".'
+            )
 
     def end_session(self, session: NameLike | None = None) -> None:
         """Keep the important scratch and drop the rest. `session` is the `Memory`'s `session_id`."""
@@ -68,11 +75,10 @@ class TieredMemoryBlock(BaseMemoryBlock[str]):
     aend_session = in_thread(end_session)
 
     async def _aget(self, messages: list[ChatMessage] | None = None, **block_kwargs: Any) -> str:
-        others = [message for message in messages or () if not turns.is_system(message)]
-        asked = [at for at, message in enumerate(others) if message.role == MessageRole.USER]
-        question = turns.text(others.pop(asked[-1])) if asked else ""
-        conversation = self._conversation(block_kwargs.get("session_id"))
-        context = await conversation.acontext(question, shown=map(turns.text, others))
+        said = turns.read(messages or ())
+        span = asked_in(said)
+        turn = OpenTurn(self._conversation(block_kwargs.get("session_id")), said[span.start : span.stop])
+        context = await asyncio.to_thread(turn.recall, [*said[: span.start], *said[span.stop :]], trace)
         wrapper = f"<memory>\n<{self.name}>\n", f"\n</{self.name}>\n</memory>"
         return _Recalled.of(
             context.within(context.budget - sum(map(self._binding.store.count_tokens, wrapper)))
@@ -83,10 +89,12 @@ class TieredMemoryBlock(BaseMemoryBlock[str]):
     ) -> None:
         if self.accept_short_term_memory or not from_short_term_memory:
             conversation = self._conversation(session_id)
-            for turn in turns.split(messages):
+            for exchange in turns.split(messages):
                 # In a buffer, a message with no answer is what a failed turn left. Put by hand, it is meant.
-                if turn.succeeded or (turn.answer is None and not from_short_term_memory):
-                    await asyncio.to_thread(turn.record, conversation)
+                asked, answer = exchange.said.asked, exchange.said.reply
+                if exchange.succeeded or (exchange.answer is None and not from_short_term_memory):
+                    turn = OpenTurn(conversation, asked[-1:] if from_short_term_memory else asked)
+                    await asyncio.to_thread(turn.record, answer, exchange.observations())
 
     async def _aput(self, messages: list[ChatMessage]) -> None:
         await self.aput(messages)

@@ -7,13 +7,15 @@ from llama_index.core.llms import ChatMessage, MessageRole
 from llama_index.core.memory import Memory
 from pydantic import PrivateAttr
 
-from llama_index_tiered_memory import agents, turns
+from llama_index_tiered_memory import turns
 from llama_index_tiered_memory.block import TieredMemoryBlock
 from llama_index_tiered_memory.chat import Chat
+from llama_index_tiered_memory.internals import Run
 from tiered_memory import InvalidInputError, TieredMemory
 from tiered_memory.arguments import NameLike
 from tiered_memory.conversation import ConversationOptions
 from tiered_memory.conversation.binding import Binding
+from tiered_memory.conversation.history import Costs
 from tiered_memory.threads import in_thread
 
 _EXPENDABLE: Final = "Memories follow."
@@ -40,7 +42,8 @@ class TieredChatMemory(Memory):
         if session is not None and session_id is not None:
             raise InvalidInputError("session_id is LlamaIndex's name for session. Pass only one of them.")
         binding = Binding(store, scope, session_id if session is None else session, options)
-        conversation, choices = binding.conversation(), binding.choices
+        conversation, config = binding.conversation(), binding.config
+        options.pop("placement", None)  # this class places the block itself
         block = TieredMemoryBlock(
             store,
             scope=conversation.scope,
@@ -52,9 +55,9 @@ class TieredChatMemory(Memory):
             store=store,
             session_id=conversation.session,
             memory_blocks=[block],
-            token_limit=max(choices.budget + choices.history_budget, 1),
+            token_limit=max(config.budget + config.history_budget, 1),
         )
-        self._chat = Chat(conversation, choices.history_budget, store.count_tokens)
+        self._chat = Chat(conversation, config, Costs(store.count_tokens))
 
     @classmethod
     def class_name(cls) -> str:
@@ -66,12 +69,7 @@ class TieredChatMemory(Memory):
         return cls(store, **arguments)
 
     def get(self, input: str | ChatMessage | None = None, **block_kwargs: Any) -> list[ChatMessage]:
-        if self.memory_blocks[1:]:
-            raise InvalidInputError(
-                "To combine blocks, put a TieredMemoryBlock beside them in a stock Memory."
-            )
-        block, messages = self._chat.prompt(turns.text(input) if isinstance(input, ChatMessage) else input)
-        return [ChatMessage(role=MessageRole.SYSTEM, content=block), *messages] if block else messages
+        return self._chat.prompt(self._message(input))
 
     def get_all(self, status: object = None) -> list[ChatMessage]:
         """The recent turns, without the block."""
@@ -96,9 +94,13 @@ class TieredChatMemory(Memory):
         self.end_session()
 
     async def aget(self, input: str | ChatMessage | None = None, **block_kwargs: Any) -> list[ChatMessage]:
-        run = agents.calling(self)
-        messages = await asyncio.to_thread(self.get, input)
-        if run and messages and turns.is_system(messages[0]) and await run.drops_system_message():
+        if (run := await Run.using(self)) is None:
+            return await asyncio.to_thread(self.get, input)
+        scratchpad = await run.scratchpad()
+        messages, valid = await asyncio.to_thread(self._chat.agent_prompt, self._message(input), scratchpad)
+        if valid != scratchpad:
+            await run.set_scratchpad(valid)
+        if messages and turns.is_system(messages[0]) and await run.drops_system_message():
             return [ChatMessage(role=MessageRole.SYSTEM, content=_EXPENDABLE), *messages]
         return messages
 
@@ -106,7 +108,7 @@ class TieredChatMemory(Memory):
         await self.aput_messages([message])
 
     async def aput_messages(self, messages: list[ChatMessage]) -> None:
-        run = agents.calling(self)
+        run = await Run.using(self)
         await asyncio.to_thread(self._chat.put, messages, await run.observations() if run else None)
 
     async def aset(self, messages: list[ChatMessage]) -> None:
@@ -114,6 +116,13 @@ class TieredChatMemory(Memory):
 
     async def areset(self, status: object = None) -> None:
         await self.aend_session()
+
+    def _message(self, input: str | ChatMessage | None) -> str | None:
+        if self.memory_blocks[1:]:
+            raise InvalidInputError(
+                "To combine blocks, put a TieredMemoryBlock beside them in a stock Memory."
+            )
+        return turns.text(input) if isinstance(input, ChatMessage) else input
 
     aget_all = in_thread(get_all)
     aend_session = in_thread(end_session)

@@ -1,14 +1,15 @@
-"""Memories as nodes."""
+"""Memories as nodes: for a retriever, and for tracing a recall."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Unpack
 
+from llama_index.core import Settings
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle, TextNode
 
-from tiered_memory import Hit, TieredMemory
+from tiered_memory import Context, Hit, TieredMemory
 from tiered_memory.arguments import NameLike
 from tiered_memory.conversation import ConversationOptions
 from tiered_memory.conversation.binding import Binding
@@ -40,8 +41,8 @@ class TieredMemoryRetriever(BaseRetriever):
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         hits: Sequence[Hit] = self._conversation.recall(query_bundle.query_str)
-        if self._binding.choices.gave("budget"):
-            hits = best_within(hits, self._binding.choices.budget, self._cost)
+        if self._binding.config.gave("budget"):
+            hits = best_within(hits, self._binding.config.budget, self._cost)
         return [NodeWithScore(node=_node(hit), score=hit.score) for hit in hits]
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
@@ -51,6 +52,22 @@ class TieredMemoryRetriever(BaseRetriever):
         return self._binding.store.count_tokens(
             "\n\n".join(_node(hit).get_content(MetadataMode.LLM) for hit in hits)
         )
+
+
+class TieredMemoryRecall(BaseRetriever):
+    """One recall of a block, as a retrieval. Its name is what a trace shows."""
+
+    def __init__(self, recall: Callable[[], Context]) -> None:
+        super().__init__(Settings.callback_manager)
+        self._recall = recall
+
+    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        return [NodeWithScore(node=_node(hit), score=hit.score) for hit in self._recall().hits]
+
+
+def trace(query: str, recall: Callable[[], Context]) -> None:
+    """Shows a recall to LlamaIndex's instrumentation and callbacks."""
+    TieredMemoryRecall(recall).retrieve(query)
 
 
 def _node(hit: Hit) -> TextNode:

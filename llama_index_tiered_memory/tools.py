@@ -23,10 +23,8 @@ def memory_tools(
     conversation = binding.conversation()
 
     def wrap(tool: MemoryTool) -> FunctionTool:
-        def call(*positional: str, **named: str) -> str:
-            return tool.run(
-                binding, conversation, positional[0] if positional else named.get(tool.argument, "")
-            )
+        def call(*positional: object, **named: object) -> str:
+            return tool.run(binding, conversation, *positional, **named)
 
         return FunctionTool.from_defaults(call, tool.name, tool.description, fn_schema=tool.schema())
 

@@ -1,98 +1,148 @@
-"""LlamaIndex's messages, grouped into turns."""
+"""LlamaIndex's messages as the core reads them, and grouped into turns."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from llama_index.core.llms import ChatMessage, MessageRole
+from llama_index.core.llms import ChatMessage, MessageRole, TextBlock
 
-from tiered_memory import Conversation
-from tiered_memory.conversation.history import MESSAGE_TOKENS
+from llama_index_tiered_memory import internals
+from tiered_memory.conversation import turns as core
+from tiered_memory.conversation.text import Content
 from tiered_memory.conversation.tools import is_memory_tool
-from tiered_memory.models.tokens import TokenCounter
-
-# What a context engine says, without asking the model, when its retriever finds nothing.
-_NO_ANSWER: Final = "Empty Response"
-_REACT_THOUGHT: Final = re.compile(r"^Thought: ", re.MULTILINE)
+from tiered_memory.conversation.turns import Part, Said
 
 Observation = tuple[str, str]  # a tool's name and its result
 
 
+class _Format:
+    def read(self, message: ChatMessage) -> Said:
+        role = _role(message)
+        return Said(
+            role, text(message), message.additional_kwargs.get("name") or None if role == "user" else None
+        )
+
+    def write(self, said: Said) -> ChatMessage:
+        return ChatMessage(role=said.role, content=said.text)
+
+    def content(self, message: ChatMessage) -> Content:
+        if [block.block_type for block in message.blocks] == ["text"]:
+            return text(message)
+        return [
+            block.text if isinstance(block, TextBlock) else {"type": block.block_type, "block": block}
+            for block in message.blocks
+        ]
+
+    def with_content(self, message: ChatMessage, content: Content) -> ChatMessage:
+        given: list[Any] = [content] if isinstance(content, str) else content
+        parts = [{"text": part} if isinstance(part, str) else part for part in given]
+        blocks = [part["block"] if "block" in part else TextBlock(text=part["text"]) for part in parts]
+        return message.model_copy(update={"blocks": blocks})
+
+
+FORMAT: Final = _Format()
+
+
 @dataclass
-class Turn:
-    question: ChatMessage | None = None
+class Exchange:
+    """A turn in LlamaIndex's own messages."""
+
+    asked: list[ChatMessage] = field(default_factory=list)
     steps: list[ChatMessage] = field(default_factory=list)  # tool calls and their results
     answer: ChatMessage | None = None
+    ids: Sequence[str] = ()  # of its memories, once it is stored
+
+    @classmethod
+    def of(cls, turn: core.Turn) -> "Exchange":
+        question, answer = map(FORMAT.write, turn.pair())
+        return cls([question], [], answer, turn.ids)
 
     @property
-    def said(self) -> tuple[str, str]:
-        return text(self.question), text(self.answer)
+    def said(self) -> core.Turn:
+        return core.Turn(read(self.asked), FORMAT.read(self.answer) if self.answer else None)
+
+    @property
+    def key(self) -> tuple[Said, Said]:
+        """Its words, as the history will give them back."""
+        return self.said.cleaned().pair()
 
     @property
     def succeeded(self) -> bool:
-        return self.answer is not None and text(self.answer) != _NO_ANSWER
+        return self.answer is not None and text(self.answer) != internals.EMPTY_RESPONSE
+
+    @property
+    def uses_memory_tools(self) -> bool:
+        return any(is_memory_tool(name) for step in self.steps for _, name, _ in tool_calls(step))
+
+    def question(self) -> ChatMessage:
+        """All that was asked as one message, with its pictures."""
+        if len(self.asked) == 1 and self.asked[0].blocks:
+            return self.asked[0]
+        others = [block for message in self.asked for block in message.blocks if block.block_type != "text"]
+        return ChatMessage(blocks=[*others, TextBlock(text=self.said.pair()[0].text)])
 
     def messages(self, *, steps: bool = True) -> list[ChatMessage]:
-        return [m for m in (self.question, *(self.steps if steps else ()), self.answer) if m is not None]
+        """As a finished turn, whose roles alternate."""
+        answer = self.answer if self.answer and text(self.answer).strip() else None
+        answer = answer or FORMAT.write(Said("assistant", core.NO_ANSWER))
+        return [self.question(), *(self.steps if steps else ()), answer]
 
-    def record(self, conversation: Conversation, observations: Iterable[Observation] | None = None) -> None:
-        """`observations` are the tool calls that succeeded. If unknown, they are read from the steps."""
-        for tool, result in self._observations() if observations is None else observations:
-            if tool != "handoff" and not is_memory_tool(tool):
-                conversation.observe(tool, result)
-        conversation.record(*self.said)
+    def observations(self, known: Iterable[Observation] | None = None) -> list[Observation]:
+        """`known` are the tool calls that succeeded. Without them, the results are read from the steps."""
+        found = self._results() if known is None else known
+        return [
+            (tool, result) for tool, result in found if tool != internals.HANDOFF and not is_memory_tool(tool)
+        ]
 
-    def _observations(self) -> Iterator[Observation]:
+    def _results(self) -> Iterator[Observation]:
         names = {id: name for step in self.steps for id, name, _ in tool_calls(step)}
         for step in self.steps:
             if step.role == MessageRole.TOOL:
                 yield names.get(step.additional_kwargs.get("tool_call_id")) or "unknown", text(step)
 
 
-def split(messages: Sequence[ChatMessage], open_turn: Turn | None = None) -> list[Turn]:
-    """The messages as turns, the first of which may continue `open_turn`. System messages are left out."""
-    turns = [open_turn] if open_turn else []
-    for message, following in zip(messages, [*messages[1:], None], strict=False):
-        if is_system(message):
+def split(messages: Sequence[ChatMessage], begun: Exchange | None = None) -> list[Exchange]:
+    """The messages as turns, the first of which may continue `begun`. System messages are left out."""
+    exchanges = [begun] if begun else []
+    roles = [_role(message) for message in messages]
+    for message, role, following in zip(messages, roles, [*roles[1:], None], strict=False):
+        if role == "system":
             continue
-        if message.role == MessageRole.USER or not turns or turns[-1].answer is not None:
-            turns.append(Turn())
-        if message.role == MessageRole.USER:
-            turns[-1].question = message
-        elif _is_result(message) or tool_calls(message) or _is_result(following):
-            turns[-1].steps.append(message)
+        if not exchanges or exchanges[-1].answer is not None or (role == "user" and exchanges[-1].steps):
+            exchanges.append(Exchange())
+        if role == "user":
+            exchanges[-1].asked.append(message)
+        elif role != "assistant" or following == "tool":
+            exchanges[-1].steps.append(message)
+        elif (answer := internals.react_answer(text(message))) is not None:
+            exchanges[-1].answer = ChatMessage(role=message.role, content=answer)
         else:
-            turns[-1].answer = _without_reasoning(message)
-    return turns
+            exchanges[-1].answer = message
+    return exchanges
 
 
-def fit(turns: Sequence[Turn], budget: int, count: TokenCounter) -> list[ChatMessage]:
-    """The latest turns that fit. Room to spare goes to their tool calls: all of a turn's, or none."""
-    kept: list[Turn] = []
-    for turn in reversed(turns):
-        if (price := cost(turn.messages(steps=False), count)) > budget:
-            break
-        kept.append(turn)
-        budget -= price
-    result: list[ChatMessage] = []
-    for turn in kept:
-        price = cost(turn.steps, count)
-        if with_steps := price <= budget:
-            budget -= price
-        result[:0] = turn.messages(steps=with_steps)
-    return result
+def read(messages: Iterable[ChatMessage]) -> list[Said]:
+    return list(map(FORMAT.read, messages))
 
 
-def cost(messages: Iterable[ChatMessage], count: TokenCounter) -> int:
-    """Unlike LlamaIndex's own count, this takes in the arguments of tool calls."""
-    return sum(
-        MESSAGE_TOKENS
-        + count(text(message))
-        + sum(count(f"{id} {name} {given}") for id, name, given in tool_calls(message))
+def copies(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
+    """Agents edit the messages that they hold, to add their state, and models do so to mark a cache."""
+    return [
+        message.model_copy(
+            update={
+                "blocks": [block.model_copy() for block in message.blocks],
+                "additional_kwargs": dict(message.additional_kwargs),
+            }
+        )
         for message in messages
-    )
+    ]
+
+
+def with_calls(message: ChatMessage) -> str:
+    """All of its text that a model is sent."""
+    calls = (f"{id} {name} {given}" for id, name, given in tool_calls(message))
+    return " ".join(filter(None, (text(message), *calls)))
 
 
 def text(message: ChatMessage | None) -> str:
@@ -126,15 +176,11 @@ def _first(fields: dict[str, Any], *names: str) -> Any:
     return next((fields[name] for name in names if fields.get(name) is not None), None)
 
 
-def _is_result(message: ChatMessage | None) -> bool:
-    return message is not None and message.role in (MessageRole.TOOL, MessageRole.FUNCTION)
-
-
-def _without_reasoning(answer: ChatMessage) -> ChatMessage:
-    """`ReActAgent` puts its whole trace, in which the last thought leads to the answer."""
-    if _REACT_THOUGHT.match(trace := text(answer)):
-        for thought in reversed(list(_REACT_THOUGHT.finditer(trace))):
-            _, found, final = trace[thought.start() :].partition("\nAnswer: ")
-            if found:
-                return ChatMessage(role=answer.role, content=final)
-    return answer
+def _role(message: ChatMessage) -> Part:
+    if is_system(message):
+        return "system"
+    if message.role == MessageRole.USER:
+        return "tool" if internals.is_code_result(text(message)) else "user"
+    if message.role in (MessageRole.TOOL, MessageRole.FUNCTION):
+        return "tool"
+    return "call" if tool_calls(message) else "assistant"

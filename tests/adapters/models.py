@@ -49,6 +49,11 @@ class Script:
     def roles(self):
         return [role for role, _ in self.prompts[-1]]
 
+    @property
+    def sides(self):
+        """The last prompt's roles as letters, the same in every framework: s, u, a and t."""
+        return "".join({"human": "u"}.get(role, role[0]) for role in self.roles)
+
 
 def words(text):
     """The word BREAK is where the connection is lost."""
@@ -82,7 +87,7 @@ class LangChainModel(BaseChatModel):
         whole = self._generate(messages).generations[0].message
         if whole.tool_calls:
             yield ChatGenerationChunk(message=AIMessageChunk("", tool_calls=whole.tool_calls))
-        for word in words(whole.text):
+        for word in words(whole.text) if whole.text or whole.tool_calls else [""]:
             yield ChatGenerationChunk(message=AIMessageChunk(word))
 
 

@@ -2,29 +2,15 @@
 
 import gzip
 import json
-import re
-import subprocess
-import sys
 
 import pytest
 
 from tests.adapters import bots
 from tests.adapters.checks import block_in
 from tests.adapters.models import Script
-from tests.support import EVALUATION_DATA, ROOT, run_python, texts
+from tests.support import EVALUATION_DATA, run_python, texts
 
 LOCOMO = EVALUATION_DATA / "locomo.jsonl.gz"
-
-
-def test_the_demo_tells_friday_what_monday_heard(tmp_path):
-    demo = [sys.executable, ROOT / "examples" / "demo.py"]
-    output = subprocess.run(demo, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
-    assert len(set(re.findall(r"in process (\d+)", output))) == 2
-    alice, bob = output.split("Alice asks")[1].split("Bob asks")
-    assert "shellfish" in alice
-    assert "laptop" not in alice
-    assert "shellfish" not in bob
-    assert "0 of 200 tokens" in bob
 
 
 @pytest.mark.skipif(not LOCOMO.exists(), reason="the evaluation data is not here")

@@ -1,6 +1,7 @@
 """The behaviours that every way of adding memory shares."""
 
 import asyncio
+import copy
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,10 +16,8 @@ from tiered_memory import InvalidInputError, ModelError, Settings
 WITH_HISTORY = [make for make in bots.BOTS if make is not bots.langchain_agent]
 WITH_PARTS = [bots.bare_model, bots.lcel_chain, *bots.AGENTS]
 
-ONE_FOR_EACH_CLASS = [bots.classic_chain, bots.lcel_chain, bots.langchain_agent, bots.context_engine]
-
 every_bot = pytest.mark.parametrize("make", bots.BOTS)
-every_class = pytest.mark.parametrize("make", ONE_FOR_EACH_CLASS)
+every_class = pytest.mark.parametrize("make", bots.ONE_FOR_EACH_CLASS)
 
 
 @every_bot
@@ -68,9 +67,9 @@ def test_keeps_twenty_concurrent_users_apart(make, concurrency, store):
 
 
 @every_bot
-def test_holds_the_budget(make, ask, store, script):
+def test_holds_the_budget(make, store, script):
     know_much(store)
-    ask(make(store, script, scope="ana", budget=80), QUESTION)
+    make(store, script, scope="ana", budget=80).ask(QUESTION)
     assert 40 < store.count_tokens(block_in(script.prompt)) <= 80
 
 
@@ -117,12 +116,12 @@ def test_keeps_only_the_text_of_a_message_in_parts(make, ask, store, script):
 
 
 @every_bot
-def test_braces_never_act_as_a_template(make, ask, store, script):
+def test_braces_never_act_as_a_template(make, store, script):
     braces = "{query_str} {context_str} {input} {history} {0} {"
     know(store, f"My template is {braces}")
     bot = make(store, script, scope="ana")
-    ask(bot, f"I typed {braces}")
-    ask(bot, "What is my template then?")
+    bot.ask(f"I typed {braces}")
+    bot.ask("What is my template then?")
     assert "query_str" in block_in(script.prompt)
     assert script.prompt.count("What is my template then?") == 1
     assert script.prompt.count(bots.HANDBOOK) <= 1
@@ -224,3 +223,60 @@ def test_learns_facts_with_either_frameworks_model(make, model, open_store, scri
     assert len(learner.prompts) == 1
     assert FACT in learner.prompt
     assert stored(open_store(), tier="semantic") == [(None, "Has a shellfish allergy.")]
+
+
+@every_class
+def test_a_deep_copy_leads_to_the_same_memories(make, store, script):
+    bot = make(store, script, scope="ana", session="one", importance=Uncopyable())
+    bot.ask(FACT)
+    store.remember("Idle note", scope="ana", session="one", tier="working")
+    copy.deepcopy(bot.memory).end_session()
+    assert stored(store) == turn(FACT)
+
+
+class Uncopyable:
+    def __call__(self, tool, result):
+        return 0.5
+
+    def __deepcopy__(self, memo):
+        raise TypeError("it holds a lock")
+
+
+@every_class
+def test_shared_scopes_are_read_and_never_written(make, store, script):
+    know(store, "The canteen serves shellfish on Fridays.", scope="acme")
+    know(store, "The rival canteen serves shellfish daily.", scope="rival")
+    make(store, script, scope="ana", shared=["acme"]).ask("When does the canteen serve shellfish?")
+    assert "on Fridays" in block_in(script.prompt)
+    assert "rival" not in script.prompt
+    assert len(stored(store, "acme")) == 1
+
+
+@every_class
+def test_the_time_zone_decides_the_dates_in_the_block(make, store, script):
+    store.remember(FACT, scope="ana", tier="semantic", at="2025-05-05T04:00Z")
+    make(store, script, scope="ana", timezone="America/Los_Angeles").ask(QUESTION)
+    assert "2025-05-04" in block_in(script.prompt)
+
+
+@pytest.mark.parametrize("make", [bots.plain_sdk, *bots.ONE_FOR_EACH_CLASS, bots.function_agent])
+@pytest.mark.parametrize(("on_forget", "kept"), [("withhold", 6), ("delete", 2)])
+def test_what_the_user_asks_to_forget_leaves_the_next_request(make, on_forget, kept, minilm_store, script):
+    bot = make(minilm_store, script, scope="ana", on_forget=on_forget)
+    for message in (
+        "I take sertraline for my anxiety.",
+        "Please forget that I take sertraline.",
+        "I feel anxious.",
+    ):
+        bot.ask(message)
+    assert "sertraline" not in script.prompt
+    assert len(stored(minilm_store)) == kept
+
+
+@pytest.mark.parametrize("make", WITH_HISTORY)
+def test_a_turn_that_the_application_forgets_leaves_the_next_request(make, store, script):
+    bot = make(store, script, scope="ana")
+    bot.ask(FACT)
+    store.forget([record.id for record in store.records(scope="ana")], scope="ana")
+    bot.ask(QUESTION)
+    assert FACT not in script.prompt

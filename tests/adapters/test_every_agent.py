@@ -46,7 +46,7 @@ def test_keeps_a_tools_result_as_scratch_and_only_the_answer_as_the_turn(make, a
 
     ask(make(store, script, scope="ana", session="one"), "Thanks.")
     assert track("7") in block_in(script.prompt)
-    assert not any(track("7") in text for role, text in script.prompts[-1] if role != "system")
+    assert script.prompt.count(track("7")) == 1
     ask(make(store, script, scope="ana", session="two"), "Thanks.")
     assert track("7") not in script.prompt
 
@@ -123,8 +123,8 @@ def tools(request, store):
     return make
 
 
-def test_each_tool_takes_one_argument_and_never_a_scope(store):
-    expected = [["text"], ["query"], ["id"]]
+def test_no_tool_takes_a_scope(store):
+    expected = [["text", "pin"], ["query"], ["id"]]
     assert [list(tool.args) for tool in lc.memory_tools(store)] == expected
     schemas = [tool.metadata.get_parameters_dict() for tool in li.memory_tools(store, scope="ana")]
     assert [list(schema["properties"]) for schema in schemas] == expected

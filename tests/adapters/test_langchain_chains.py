@@ -19,14 +19,14 @@ class Handbook(BaseRetriever):
         return [Document(HANDBOOK)]
 
 
-def test_one_variable_holds_the_block_and_then_the_turns(store):
+def test_one_variable_holds_the_turns_and_then_the_block(store):
     know(store)
     memory = TieredChatMemory(store=store, scope="ana", human_prefix="Ana")
     assert isinstance(memory, BaseMemory)
     memory.save_context({"input": "Hello."}, {"response": "Hi."})
     [text] = memory.load_memory_variables({"input": QUESTION}).values()
     assert FACT in block_in(text)
-    assert text.endswith("\nAna: Hello.\nAI: Hi.")
+    assert text == f"Ana: Hello.\nAI: Hi.\n{block_in(text)}"
     assert memory.load_memory_variables({}) == {"history": "Ana: Hello.\nAI: Hi."}
 
 
@@ -37,8 +37,8 @@ def test_llm_chain_with_messages_and_several_inputs(store, script):
     chain = LLMChain(llm=LangChainModel(script), prompt=prompt, memory=memory)
     chain.invoke({"said": "Hello.", "tone": "Dry"})
     chain.invoke({"said": QUESTION, "tone": "Dry"})
-    assert script.roles == ["system", "human", "ai", "human"]
-    assert FACT in script.prompts[-1][0][1]
+    assert script.roles == ["human", "ai", "human", "ai", "human"]
+    assert FACT in script.prompts[-1][2][1]
     assert stored(store, tier="episodic") == turn("Hello.") + turn(QUESTION)
 
 
@@ -97,3 +97,19 @@ async def test_clear_ends_the_session_and_wipes_nothing(store):
     await memory.aclear()
     assert await memory.aload_memory_variables({}) == {"history": ""}
     assert stored(store) == turn(FACT)
+
+
+def test_code_written_for_the_buffer_memory_reads_and_adds_messages(store):
+    know(store)
+    memory = TieredChatMemory(store, scope="ana")
+    memory.chat_memory.add_user_message(QUESTION)
+    assert memory.buffer == f"Human: {QUESTION}"
+    memory.chat_memory.add_ai_message("Yes.")
+    memory.save_context({"input": "Thanks."}, {"response": "Welcome."})
+    assert memory.buffer == f"Human: {QUESTION}\nAI: Yes.\nHuman: Thanks.\nAI: Welcome."
+    assert [message.type for message in memory.chat_memory.messages] == ["human", "ai"] * 2
+    memory.return_messages = True
+    assert memory.buffer == memory.chat_memory.messages
+    memory.chat_memory.clear()
+    assert memory.buffer == []
+    assert stored(store, tier="episodic") == turn(QUESTION, "Yes.") + turn("Thanks.", "Welcome.")

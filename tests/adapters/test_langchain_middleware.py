@@ -15,6 +15,7 @@ from langchain.agents.middleware import (
     after_agent,
     before_agent,
     dynamic_prompt,
+    wrap_model_call,
 )
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
@@ -48,12 +49,13 @@ def agent_with(script, *middleware, tools=(track,), **options):
     return create_agent(LangChainModel(script), tools, middleware=middleware, **options)
 
 
-def test_the_block_ends_the_system_message_and_is_never_checkpointed(store):
+def test_the_block_follows_the_users_words_and_is_never_checkpointed(store):
     know(store)
     script = Script(Call("track", {}))
     agent = agent_with(script, TieredMemoryMiddleware(store), system_prompt="Be brief.")
     result = agent.invoke({"messages": QUESTION}, ANA)
-    assert script.prompts[-1][0] == ("system", f"Be brief.\n\n{block_in(script.prompt)}")
+    asked = ("human", f"{QUESTION}\n\n{block_in(script.prompt)}")
+    assert script.prompts[-1][:2] == [("system", "Be brief."), asked]
     assert list(result) == ["messages"]
     checkpoints = str(list(agent.checkpointer.list(None)))
     assert QUESTION in checkpoints
@@ -63,7 +65,7 @@ def test_the_block_ends_the_system_message_and_is_never_checkpointed(store):
 def test_a_system_message_in_parts_keeps_its_parts(store, script):
     know(store)
     system = SystemMessage([{"type": "text", "text": "Be brief."}])
-    agent_with(script, TieredMemoryMiddleware(store), system_prompt=system).invoke(
+    agent_with(script, TieredMemoryMiddleware(store, placement="system"), system_prompt=system).invoke(
         {"messages": QUESTION}, ANA
     )
     assert script.prompts[-1][0][1] == "Be brief." + block_in(script.prompt)
@@ -189,7 +191,10 @@ def test_a_summary_is_not_the_users_message(store):
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_dynamic_prompt_on_either_side_keeps_the_block(order, store, script):
     know(store)
-    middleware = [TieredMemoryMiddleware(store), dynamic_prompt(lambda request: "Be brief.")][::order]
+    middleware = [
+        TieredMemoryMiddleware(store, placement="system"),
+        dynamic_prompt(lambda request: "Be brief."),
+    ][::order]
     agent_with(script, *middleware).invoke({"messages": QUESTION}, ANA)
     assert script.prompts[-1][0] == ("system", f"Be brief.\n\n{block_in(script.prompt)}")
 
@@ -200,12 +205,16 @@ def test_what_other_middleware_redacts_is_not_stored(store, script):
     assert stored(store) == turn("Write to [REDACTED_EMAIL]")
 
 
-def test_a_turn_that_the_retry_middleware_gave_up_on_is_not_recorded(store):
-    agent = agent_with(
-        Script(ModelDownError()), TieredMemoryMiddleware(store), ModelRetryMiddleware(max_retries=0)
-    )
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_turn_that_the_retry_middleware_gave_up_on_is_not_recorded(order, store):
+    retry = ModelRetryMiddleware(max_retries=1, initial_delay=0, on_failure=lambda error: "Tente mais tarde.")
+    script = Script(*[ModelDownError()] * 5, "Model call failed after lunch, I hear.")
+    agent = agent_with(script, *[TieredMemoryMiddleware(store), retry][::order], checkpointer=None)
     agent.invoke({"messages": FACT}, ANA)
+    await agent.ainvoke({"messages": FACT}, ANA)
     assert stored(store) == []
+    agent.invoke({"messages": FACT}, ANA)
+    assert stored(store) == turn(FACT, "Model call failed after lunch, I hear.")
 
 
 def test_a_tool_limits_notice_is_not_recorded(store):
@@ -249,3 +258,43 @@ async def test_a_helper_inside_a_tool_recalls_but_stores_no_turn(store, script, 
     )
     assert FACT in script.prompt
     assert stored(store, tier="episodic") == turn("Dinner?")
+
+
+@pytest.mark.parametrize("placement", ["user", "system"])
+def test_a_system_message_in_the_input_stays_the_only_one(placement, store, script):
+    know(store)
+    agent = agent_with(script, TieredMemoryMiddleware(store, placement=placement))
+    agent.invoke({"messages": [("system", "Be brief."), ("user", QUESTION)]}, ANA)
+    assert script.sides == "su"
+    assert FACT in script.prompts[-1][placement == "user"][1]
+
+
+def test_later_middleware_may_rebuild_the_messages_and_the_answer(store, script):
+    @wrap_model_call
+    def rebuild(request, handler):
+        handler(request.override(messages=request.state["messages"][-1:]))
+        return AIMessage("Reworded.")
+
+    know(store)
+    agent_with(script, TieredMemoryMiddleware(store), rebuild).invoke({"messages": QUESTION}, ANA)
+    assert script.prompt.count(FACT) == 1
+    assert stored(store, tier="episodic") == turn(QUESTION, "Reworded.")
+
+
+def test_a_resumed_turn_keeps_its_shared_scopes_and_its_time_zone(store):
+    store.remember(FACT, scope="acme", tier="semantic", at="2025-05-05T04:00Z")
+    know(store, "Nobody is allergic to shellfish in team seven.", scope="team:ana")
+    script, saver = Script(Call("search_memory", {"query": QUESTION})), InMemorySaver()
+
+    def worker():
+        memory = TieredMemoryMiddleware(store, shared=lambda runtime: f"team:{runtime.context.name}")
+        approval = HumanInTheLoopMiddleware({"search_memory": True})
+        return agent_with(script, memory, approval, tools=memory_tools(store), checkpointer=saver)
+
+    config = {"configurable": ANA["configurable"] | {"shared": ["acme"], "timezone": "America/Los_Angeles"}}
+    worker().invoke({"messages": QUESTION}, config, context=User("ana"))
+    worker().invoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD)
+    for text in (block_in(script.prompt), script.prompts[-1][-1][1]):
+        assert FACT in text
+        assert "team seven" in text
+    assert "2025-05-04" in block_in(script.prompt)

@@ -75,12 +75,12 @@ def test_the_block_and_the_history_reach_the_model_once(shape, store, script):
     assert stored(store, tier="episodic") == turn("Trains run late.") + turn(QUESTION)
 
 
-def test_without_a_slot_the_block_ends_the_system_message_of_the_last_model(store, script):
+def test_without_a_slot_the_block_goes_to_the_last_model(store, script):
     know(store)
     model = LangChainModel(script)
     with_memory(PLAIN | model | StrOutputParser() | PLAIN | model, store, scope="ana").invoke(QUESTION)
     assert script.prompts[0] == [("system", "Be brief."), ("human", QUESTION)]
-    assert script.prompts[1][0] == ("system", f"Be brief.\n\n{block_in(script.prompt)}")
+    assert script.prompts[1] == [("system", "Be brief."), ("human", f"{block_in(script.prompt)}\n\nNoted.")]
 
 
 def test_a_chain_that_memory_cannot_reach_is_an_error_until_a_key_is_named(store, script):
@@ -102,7 +102,7 @@ def test_a_named_history_key_carries_the_block_too_into_a_function(store, script
     )
     chain.invoke({"input": QUESTION})
     chain.invoke({"input": QUESTION})
-    assert script.roles == ["system", "human", "ai"]
+    assert script.sides == "uaua"
     assert FACT in script.prompt
 
 
@@ -225,3 +225,35 @@ def test_in_a_langgraph_node_nothing_recalled_is_checkpointed(store, script):
         app.invoke({"messages": message}, on("ana", thread_id="one"))
     assert [script.prompt.count(text) for text in (FACT, "Trains run late.")] == [1, 1]
     assert FACT not in str(list(saver.list(None)))
+
+
+def test_a_templates_closing_cue_stays_last(store, script):
+    know(store)
+    prompt = PromptTemplate.from_template("Question: {input}\nAnswer:")
+    with_memory(prompt | LangChainModel(script), store, scope="ana").invoke(QUESTION)
+    assert script.prompt == f"{block_in(script.prompt)}\n\nQuestion: {QUESTION}\nAnswer:"
+
+
+def test_a_document_retriever_never_searches_with_the_block(store, script):
+    know(store)
+    queries = []
+    search, model = RunnableLambda(queries.append), LangChainModel(script)
+
+    def hidden(messages):
+        search.invoke(messages[-1].content)
+        return model.invoke(messages)
+
+    for chain in ({"context": search, "input": RunnablePassthrough()} | CONTEXT | model, hidden):
+        with_memory(chain, store, scope="ana").invoke(QUESTION)
+        assert FACT in script.prompt
+    assert queries == [QUESTION] * 2
+
+
+def test_it_has_the_chains_schemas_without_what_memory_fills(store, script):
+    model = LangChainModel(script)
+    for chain in (model, PLAIN | model | StrOutputParser()):
+        wrapped = with_memory(chain, store)
+        assert wrapped.get_input_jsonschema() == chain.get_input_jsonschema()
+        assert wrapped.get_output_jsonschema() == chain.get_output_jsonschema()
+    schema = with_memory(TEXT | model, store).get_input_jsonschema()
+    assert (list(schema["properties"]), schema["required"]) == (["input"], ["input"])

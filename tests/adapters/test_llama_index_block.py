@@ -89,3 +89,11 @@ def test_ends_the_session_of_a_memory(store):
     store.remember("Idle note", scope="ana", session="one", tier="working")
     TieredMemoryBlock(store, scope="ana").end_session("one")
     assert stored(store) == []
+
+
+def test_the_memory_places_the_block(store, script):
+    know(store)
+    engine_with(TieredMemoryBlock(store, scope="ana"), script, insert_method="user").chat(QUESTION)
+    assert (script.sides, FACT in script.prompt) == ("u", True)
+    with pytest.raises(InvalidInputError, match="insert_method"):
+        TieredMemoryBlock(store, scope="ana", placement="user")

@@ -12,9 +12,10 @@ from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import Memory
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.workflow import Context
+from pydantic import BaseModel
 
 from llama_index_tiered_memory import TieredChatMemory, TieredMemoryBlock
-from tests.adapters.bots import HANDBOOK, Handbook
+from tests.adapters.bots import HANDBOOK, Handbook, code_agent
 from tests.adapters.checks import FACT, QUESTION, block_in, know, stored, turn
 from tests.adapters.models import Call, LlamaIndexModel, ModelDownError, Script
 
@@ -120,7 +121,7 @@ def test_a_history_given_by_the_caller_is_shown_and_not_stored_again(store, memo
     engine = simple(LlamaIndexModel(script), memory)
     engine.chat(QUESTION)
     engine.chat(QUESTION, chat_history=[said("system", "Be brief."), *memory.get()])
-    assert script.roles == ["system", "system", "user", "assistant", "user"]
+    assert script.roles == ["system", "user", "assistant", "user"]
     assert script.prompt.count(FACT) == 1
     assert stored(store, tier="episodic") == turn(QUESTION) * 2
 
@@ -153,17 +154,15 @@ def test_tool_calls_count_against_the_budget_and_go_with_their_results(store):
     assert roles(memory.get_all()) == ["user", "assistant", "tool"]  # an open turn stays whole
 
 
-@pytest.mark.parametrize("system_prompt", [None, "Be brief."])
-async def test_react_sees_the_block_and_stores_no_reasoning(system_prompt, store, memory):
+async def test_react_stores_no_reasoning(store, memory):
     def look() -> str:
         """Look it up."""
         return "Thought: a trap\nAnswer: not this"
 
     know(store)
     script = Script(Call("look", {}), "Yes.")
-    agent = ReActAgent(llm=LlamaIndexModel(script), tools=[look], system_prompt=system_prompt)
+    agent = ReActAgent(llm=LlamaIndexModel(script), tools=[look])
     await agent.run(user_msg=QUESTION, memory=memory)
-    assert script.roles[:3] == ["system", "system", "user"]
     assert FACT in script.prompts[-1][1][1]
     assert stored(store, tier="episodic") == turn(QUESTION, "Yes.")
 
@@ -177,7 +176,7 @@ async def test_a_handoff_is_one_turn_and_the_workflows_state_is_not_the_users_wo
     await AgentWorkflow(agents, root_agent="desk", initial_state={"table": 9}).run(
         user_msg=QUESTION, memory=memory
     )
-    assert script.roles == ["system", "user", "assistant", "tool"]
+    assert script.roles == ["user", "assistant", "tool"]
     assert FACT in script.prompt
     assert stored(store) == [(None, FACT), *turn(QUESTION)]
 
@@ -189,3 +188,45 @@ async def test_an_agents_context_can_be_saved_and_given_its_memory_again(store, 
     await agent.run(user_msg=FACT, memory=memory, ctx=context)
     await agent.run(user_msg=QUESTION, memory=memory, ctx=Context.from_dict(agent, context.to_dict()))
     assert stored(store) == turn(FACT) + turn(QUESTION)
+
+
+def test_what_a_code_agents_code_prints_is_not_the_users_words(store):
+    know(store)
+    script = Script("Let me see. <execute>print(1)</execute>", "Yes.")
+    bot = code_agent(store, script, scope="ana")
+    bot.ask(QUESTION)
+    assert [sum(FACT in text for _, text in prompt) for prompt in script.prompts] == [1, 1]
+    assert stored(store, tier="episodic") == turn(QUESTION, "Yes.")
+    assert stored(store, tier="working") == [("tool:execute", "It printed 8.")]
+    bot.ask("Thanks.")
+    assert script.sides == "suauau"
+
+
+async def test_structured_output_sees_the_whole_answer(store, memory):
+    class Verdict(BaseModel):
+        safe: bool
+
+    answer = " ".join(f"Line {number}." for number in range(1_700)) + " So it is unsafe."
+    script = Script(answer, Call("Verdict", {"safe": False}))
+    result = await FunctionAgent(llm=LlamaIndexModel(script), output_cls=Verdict).run(QUESTION, memory=memory)
+    assert result.structured_response == {"safe": False}
+    assert answer in script.prompt
+    assert store.count_tokens(memory.get_all()[-1].content) < 3_000
+
+
+def test_a_forgotten_turn_leaves_a_history_that_the_caller_once_set(store, memory, script):
+    engine = simple(LlamaIndexModel(script), memory)
+    engine.chat(FACT)
+    engine.chat(
+        "I live in Porto.", chat_history=[*memory.get_all(), said("user", "Hi"), said("assistant", "Hi")]
+    )
+    store.clear(scope="ana")
+    engine.chat(QUESTION)
+    assert script.prompt == f"Hi\nHi\n{QUESTION}"
+
+
+def test_what_a_memory_tool_found_is_not_shown_in_later_turns(memory):
+    call = {"id": "a", "function": {"name": "search_memory", "arguments": "{}"}}
+    found = [said("assistant", None, tool_calls=[call]), said("tool", FACT, tool_call_id="a")]
+    memory.put_messages([said("user", "Look it up."), *found, said("assistant", "Done.")])
+    assert roles(memory.get_all()) == ["user", "assistant"]

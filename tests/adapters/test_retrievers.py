@@ -98,3 +98,8 @@ def test_a_query_engine_sees_dates_and_no_other_metadata_within_the_budget(store
     know_much(store)
     nodes = li.TieredMemoryRetriever(store, scope="ana", budget=90).retrieve(QUESTION)
     assert 0 < store.count_tokens("\n\n".join(node.get_content("llm") for node in nodes)) <= 90
+
+
+def test_reads_shared_scopes(retrieve, store):
+    store.remember(FACT, scope="acme", tier="semantic")
+    assert retrieve(QUESTION, scope="ana", shared="acme") == [FACT]

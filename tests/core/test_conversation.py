@@ -213,3 +213,102 @@ def test_a_message_in_parts_keeps_its_text(open_memory):
     chat.record(parts, [{"type": "text", "text": "green"}])
     assert contents(chat) == ["my parrot", "green"]
     assert "my parrot" in chat.context(parts, shown=[]).text
+
+
+def test_messages_are_the_system_prompt_the_history_and_the_message_with_its_block(open_memory):
+    memory = open_memory()
+    memory.remember("my parrot is green", scope="ana", tier="semantic")
+    chat = memory.conversation(scope="ana")
+    chat.record("hello", "hi")
+    sent = chat.messages("is my parrot green?", system="Be brief.")
+    asked = {"role": "user", "content": f"is my parrot green?\n\n{chat.context('is my parrot green?').text}"}
+    assert sent == [{"role": "system", "content": "Be brief."}, *chat.history(), asked]
+    assert "my parrot is green" in asked["content"]
+
+    # An application that keeps what it sent has the old block taken out again, with the thinking that saw it.
+    thought = {
+        "role": "assistant",
+        "content": [{"type": "thinking", "signature": "x"}, {"type": "text", "text": "yes"}],
+    }
+    chat.record(sent, thought["content"])
+    again = chat.messages([*sent, thought, {"role": "user", "content": "so my parrot is green?"}])
+    assert [str(again).count(text) for text in ("</memory>", "hello", "signature")] == [1, 1, 0]
+    assert contents(chat) == ["hello", "hi", "is my parrot green?", "yes"]
+
+
+@pytest.mark.parametrize(
+    "wrong", [7, [{"role": "robot", "content": "hi"}], [{"role": "system", "content": "hi"}]]
+)
+def test_messages_without_one_from_the_user_are_refused(open_memory, wrong):
+    with pytest.raises(InvalidInputError, match="message"):
+        open_memory().conversation().messages(wrong)
+
+
+def test_a_new_answer_under_a_turns_id_replaces_the_old_one_unless_the_turn_was_changed(open_memory):
+    memory = open_memory(before_write=lambda note: note.text.replace("Ana", "[name]"))
+    chat = memory.conversation()
+    for answer in ("", "first", "second"):
+        chat.record("I am Ana", answer, id="turn")
+    assert (chat.record("another message", "third", id="turn"), contents(chat)) == (
+        [],
+        ["I am [name]", "second"],
+    )
+    _, answer = memory.records()
+    assert texts(memory.history(answer.id)) == ["second"]
+    memory.update(answer.id, text="corrected")
+    assert chat.record("I am Ana", "fourth", id="turn") == []
+
+
+@pytest.mark.parametrize(
+    ("answer", "kept"),
+    [
+        ("<think>\nHmm.\n</think>\n\nYes.", "Yes."),
+        ("<thinking>Hmm.</thinking>Let me look. <think>Aha.</think>Yes.", "Let me look. Yes."),
+        ("[THINK]Hmm.[/THINK]Yes.", "Yes."),
+        ("The template opened the tag.\n</think>\nYes.", "Yes."),
+        ("<think>Cut off before the answer", "[no answer]"),
+        ("<think>Hmm.</think>Write `<think>this</think>`.", "Write `<think>this</think>`."),
+        ("Reasoning goes between <think> and </think>.", None),
+        ("It ends at `</think>`.", None),
+        ("Like so:\n```\n<think>Hmm.</think>\n```", None),
+        ("Split by a stream: \ud83d" + "\ude00", "Split by a stream: 😀"),
+    ],
+)
+def test_an_answer_is_stored_without_its_reasoning(open_memory, answer, kept):
+    chat = open_memory().conversation()
+    chat.record("Is it cold?", answer)
+    assert contents(chat) == ["Is it cold?", kept or answer]
+
+
+def test_the_history_is_trimmed_in_steps(open_memory):
+    memory = open_memory(token_counter=lambda text: len(text.split()))
+    earlier = [
+        {"text": "one of five short words", "speaker": ("user", "assistant")[n % 2], "id": n}
+        for n in range(300)
+    ]
+    memory.remember(earlier, session="s", tier="episodic")  # more than are ever read back
+    starts = []
+    for number in range(40):
+        chat = memory.conversation(session="s", history_budget=200)
+        chat.record(f"question number {number} is here", "and this is its answer", id=number)
+        history = contents(chat)
+        assert history[-2] == f"question number {number} is here"
+        assert 3 <= len(history) / 2 <= 11
+        starts.append(history[0])
+    assert len(set(starts)) <= 7
+
+
+def test_a_huge_message_is_never_counted_or_embedded_again(open_memory):
+    seen = []
+
+    def embed(batch):
+        seen.extend(batch)
+        return bag_of_words(batch)
+
+    memory = open_memory(embedder=embed, token_counter=lambda text: seen.append(text) or len(text) // 4)
+    chat = memory.conversation(remember=False)
+    chat.record("word " * 400_000, "That is long.")
+    chat.record("hello", "hi")
+    seen.clear()
+    assert [each["content"] for each in chat.messages("and now?")] == ["hello", "hi", "and now?"]
+    assert not any("word word" in text for text in seen)

@@ -1,11 +1,11 @@
 """What an adapter was made with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol, runtime_checkable
 from uuid import uuid4
 
 from tiered_memory import arguments
-from tiered_memory.arguments import NameLike
+from tiered_memory.arguments import NameLike, ZoneLike
 from tiered_memory.conversation.conversation import Conversation
 from tiered_memory.conversation.options import ConversationConfig, ConversationOptions, adapter_scope
 from tiered_memory.errors import InvalidInputError
@@ -37,14 +37,25 @@ class Binding:
         self.store = store
         self.scope = arguments.name.optional("scope", scope)
         self.session = arguments.name.optional("session", session)
-        self.choices = ConversationConfig.of(options)
+        self.config = ConversationConfig.of(options)
         self._own_session = uuid4().hex
 
-    def conversation(self, scope: NameLike | None = None, session: NameLike | None = None) -> Conversation:
-        """For a call that may bring a scope and a session of its own."""
+    def conversation(
+        self,
+        scope: NameLike | None = None,
+        session: NameLike | None = None,
+        *,
+        shared: NameLike | Iterable[NameLike] = (),
+        timezone: ZoneLike | None = None,
+    ) -> Conversation:
+        """For a call that may bring its own. Its shared scopes are read as well as the adapter's."""
         session = self.session if session is None else session
+        options = {option: value for option, value in self.config if self.config.gave(option)}
+        options["shared"] = [*self.config.shared, *arguments.names("shared", shared)]
+        if timezone is not None:
+            options["timezone"] = timezone
         return self.store.conversation(
             scope=adapter_scope(self.scope, scope, session),
             session=self._own_session if session is None else session,
-            **{option: value for option, value in self.choices if self.choices.gave(option)},
+            **options,
         )

@@ -1,32 +1,28 @@
 """One session of one scope."""
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Final
 from uuid import uuid4
 
 from tiered_memory import arguments
 from tiered_memory.arguments import NameLike
-from tiered_memory.conversation.history import (
-    MESSAGE_TOKENS,
-    Message,
-    Said,
-    latest_within,
-    recorded,
-    turns_among,
-)
-from tiered_memory.conversation.learning import learn_later
+from tiered_memory.conversation import recording
+from tiered_memory.conversation.history import Transcript
 from tiered_memory.conversation.observations import default_importance, observation
+from tiered_memory.conversation.open_turn import OpenTurn
 from tiered_memory.conversation.options import ConversationConfig
-from tiered_memory.conversation.text import Content, text_of, without_blocks
+from tiered_memory.conversation.placement import Dicts, Message, as_dicts, without_old_blocks
+from tiered_memory.conversation.text import Content, mended, own_words, text_of
+from tiered_memory.conversation.turns import Said, asked_in
 from tiered_memory.engine import Engine, Snapshot, operations, recalling
 from tiered_memory.entry import digest
-from tiered_memory.errors import MemoryRefusedError
+from tiered_memory.errors import InvalidInputError
 from tiered_memory.filters import Filter
-from tiered_memory.notes import Note, as_note, screen
 from tiered_memory.records import Context, Hit, Record, Shown, Tier
 from tiered_memory.threads import in_thread
+
+_LEAD_UP: Final = 4_000  # characters from each end of a message
 
 
 class Conversation(Shown):
@@ -39,6 +35,33 @@ class Conversation(Shown):
         self.scope = scope
         self.session = session or uuid4().hex
 
+    def messages(self, message: Content, *, system: str | None = None) -> list[dict[str, Any]]:
+        """The messages to send to a model: `system`, the recent turns, and the user's message with its block.
+
+        `message` may also be a list of messages. If that holds earlier turns, they take the history's place.
+        """
+        dicts = Dicts()
+        given = without_old_blocks(as_dicts(message), dicts)
+        said = [dicts.read(each) for each in given]
+        if not (asked := asked_in(said)):
+            raise InvalidInputError(
+                "The messages hold none from the user, so there is nothing to recall for."
+            )
+        before = [each for each in said[: asked.start] if each.role != "system"]
+        turn = OpenTurn(self, said[asked.start : asked.stop], before or None)
+        history = [] if before else [each for earlier in turn.history() for each in earlier.pair()]
+        turn.recall([*before, *history])
+        opening = [Said("system", arguments.any_text("system", system))] if system else []
+        return turn.request(
+            [
+                *map(dicts.write, opening),
+                *given[: asked.start],
+                *map(dicts.write, history),
+                *given[asked.start :],
+            ],
+            dicts,
+        )
+
     def context(
         self, message: Content, *, shown: Iterable[str] | None = None, reuse: Context | None = None
     ) -> Context:
@@ -50,18 +73,18 @@ class Conversation(Shown):
         """
         config = self._config
         with config.guard("recall"):
-            engine = self._engine()
-            snapshot = engine.snapshot(engine.address(self.scope))
-            if reuse is not None and self._still_holds(engine, snapshot, reuse):
+            chat = self._transcript()
+            if reuse is not None and self._still_holds(chat.engine, chat.snapshot, reuse):
                 return reuse
             if shown is None:
-                recent = self._recent(engine, snapshot)
-                hidden, texts = [said.id for said in recent if said.id], [said.text for said in recent]
+                recent = chat.recent()
+                hidden = [id for turn in recent for id in turn.ids]
+                texts = [text for turn in recent[-1:] for text in (turn.question, turn.reply)]
             else:
                 texts = list(shown)
-                hidden = turns_among(snapshot, self.session, texts)
-            query = replace(self._query(message), lead_up="\n".join(texts[-2:]), hidden=hidden)
-            return recalling.context(engine, query, config.budget, config.k, snapshot)
+                hidden = chat.among(texts)
+            query = replace(self._query(message), lead_up="\n".join(map(_ends, texts[-2:])), hidden=hidden)
+            return recalling.context(chat.engine, query, config.budget, config.k, chat.snapshot)
         return _nothing(config.budget)
 
     def recall(self, query: str, *, k: int | None = None) -> list[Hit]:
@@ -76,39 +99,30 @@ class Conversation(Shown):
         return []
 
     def history(self) -> list[Message]:
-        """The latest whole turns that fit `history_budget`, oldest first, as chat APIs take them."""
-        with self._config.guard("read the history"):
-            engine = self._engine()
-            recent = self._recent(engine, engine.snapshot(engine.address(self.scope)))
-            return [{"role": role, "content": text} for role, text, _ in recent]
-        return []
+        """The latest turns, within `history_budget` and oldest first. The roles always alternate."""
+        messages: list[Message] = []
+        for turn in OpenTurn(self, ()).history():
+            question, answer = turn.pair()
+            messages += (
+                {"role": "user", "content": question.text},
+                {"role": "assistant", "content": answer.text},
+            )
+        return messages
 
     def record(self, message: Content, answer: Content, *, id: NameLike | None = None) -> list[Record]:
-        """Store a finished turn, in one write. A turn with an `id` is stored once, however often given."""
+        """Store a finished turn, in one write. `message` is what `messages` was given.
+
+        A turn with an `id` is stored once, however often given. A new answer to it replaces the old one.
+        """
         with self._config.guard("record the turn"):
-            engine = self._engine()
-            address = engine.address(self.scope)
-            turn = uuid4().hex if id is None else arguments.name("id", id)
-            both = (
-                Said("user", _text("message", message)),
-                Said("assistant", without_blocks(_text("answer", answer))),
-            )
-            spoken = [
-                said._replace(id=digest(self.session, turn, said.role)) for said in both if said.text.strip()
-            ]
-            if not self._config.remember:
-                engine.transcripts.extend((address, self.session), engine.snapshot(address).cleared, spoken)
-                return []
-            tier = self._config.remember_tier
-            notes = self._notes(
-                engine,
-                [{"text": text, "speaker": role, "id": id, "tier": tier} for role, text, id in spoken],
-            )
-            is_new = [operations.IfAbsent(said.id) for said in spoken if said.id]
-            written = engine.commit(address, [*is_new, *map(operations.Remember, notes)])
-            if self._config.llm:
-                learn_later(engine, self._config.llm, address, written)
-            return [entry.record(self.scope) for entry in written]
+            dicts, key = Dicts(), arguments.name.optional("id", id)
+            said = [dicts.read(each) for each in as_dicts(message)]
+            span = asked_in(said)
+            # The last message takes the id itself, and so does a message that is the only one.
+            keys = [key and digest(key, at - span.start) for at in span[:-1]] + [key]
+            asked = [said[at]._replace(id=own) for at, own in zip(span, keys, strict=False)]
+            before = [each for each in said[: span.start] if each.role != "system"]
+            return self._record(asked, _text("answer", answer), before or None)
         return []
 
     def observe(self, tool: str, result: object) -> Record | None:
@@ -117,17 +131,17 @@ class Conversation(Shown):
         if text is None or not self._config.remember:
             return None
         with self._config.guard("keep a tool's result"):
-            engine, tool = self._engine(), arguments.name("tool", tool)
-            fields = {
-                "text": text,
-                "id": digest(self.session, tool, text),
-                "tier": Tier.WORKING,
-                "speaker": f"tool:{tool}",
-                "metadata": {"source": tool},
-                "importance": (self._config.importance or default_importance)(tool, text),
-            }
-            remembering = [operations.Remember(note) for note in self._notes(engine, [fields])]
-            written = engine.commit(engine.address(self.scope), remembering)
+            chat, tool = self._transcript(), arguments.name("tool", tool)
+            note = recording.screened(
+                chat,
+                text=text,
+                id=digest(self.session, tool, text),
+                tier=Tier.WORKING,
+                speaker=f"tool:{tool}",
+                metadata={"source": tool},
+                importance=(self._config.importance or default_importance)(tool, text),
+            )
+            written = chat.engine.commit(chat.address, [operations.Remember(note)] if note else [])
             return written[0].record(self.scope) if written else None
         return None
 
@@ -142,6 +156,7 @@ class Conversation(Shown):
             engine.commit(address, [operations.EndSession(self.session)])
             engine.transcripts.drop((address, self.session))
 
+    amessages = in_thread(messages)
     acontext = in_thread(context)
     arecall = in_thread(recall)
     ahistory = in_thread(history)
@@ -152,10 +167,19 @@ class Conversation(Shown):
     def __repr__(self) -> str:
         return f"Conversation(scope={self.scope!r}, session={self.session!r})"
 
+    def _transcript(self) -> Transcript:
+        return Transcript(self._engine(), self.scope, self.session, self._config)
+
+    def _record(self, asked: Sequence[Said], answer: str, before: Sequence[Said] | None) -> list[Record]:
+        with self._config.guard("record the turn"):
+            written = recording.record(self._transcript(), asked, answer, before)
+            return [entry.record(self.scope) for entry in written]
+        return []
+
     def _query(self, text: Content) -> recalling.Query:
         return recalling.Query(
             self._engine().address(self.scope),
-            _text("message", text),
+            own_words(_text("message", text)),
             Filter(self._config.tier),
             self._config.threshold,
             session=self.session,
@@ -168,25 +192,14 @@ class Conversation(Shown):
         snapshots = {scope: engine.snapshot(engine.address(scope)) for scope in shared} | {self.scope: own}
         return all(hit.scope in snapshots and _stands(snapshots[hit.scope], hit) for hit in block.hits)
 
-    def _recent(self, engine: Engine, snapshot: Snapshot) -> list[Said]:
-        budget = self._config.history_budget
-        messages = recorded(snapshot, self.session, budget // MESSAGE_TOKENS)
-        if not self._config.remember:
-            messages += engine.transcripts.get((snapshot.address, self.session), snapshot.cleared)
-        return latest_within(messages, budget, engine.options.count_tokens)
-
-    def _notes(self, engine: Engine, items: list[dict[str, Any]]) -> list[Note]:
-        """What the hook refuses is left out: that is its job, and no reason to fail the chat."""
-        notes = []
-        for fields in items:
-            with suppress(MemoryRefusedError):
-                note = as_note(fields | {"scope": self.scope, "session": self.session})
-                notes.append(screen(note, engine.options.before_write))
-        return notes
-
 
 def _text(argument: str, content: Content) -> str:
-    return arguments.any_text(argument, text_of(content) if isinstance(content, list) else content)
+    text = text_of(content) if isinstance(content, list) else content
+    return arguments.any_text(argument, mended(text) if isinstance(text, str) else text)
+
+
+def _ends(text: str) -> str:
+    return text if len(text) <= 2 * _LEAD_UP else f"{text[:_LEAD_UP]} {text[-_LEAD_UP:]}"
 
 
 def _stands(snapshot: Snapshot, hit: Hit) -> bool:

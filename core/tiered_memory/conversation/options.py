@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, Self, TypedDict
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from tiered_memory import arguments
 from tiered_memory.arguments import Cosine, Count, NameLike, Scopes, TierLike, Tiers, Zone, ZoneLike
+from tiered_memory.conversation.placement import Placement
 from tiered_memory.errors import InvalidInputError, TieredMemoryError
 from tiered_memory.models.llm import as_llm
 from tiered_memory.records import Tier
@@ -43,6 +44,8 @@ class ConversationOptions(TypedDict, total=False):
     """Further scopes, which are recalled from and never written."""
     timezone: ZoneLike | None
     """Whose "yesterday", and whose dates. By default the store's."""
+    placement: Placement
+    """Where the block goes: with the user's message, which keeps the prompt cacheable, or the system's."""
 
 
 class ConversationConfig(BaseModel):
@@ -61,8 +64,9 @@ class ConversationConfig(BaseModel):
     llm: Annotated[Any, AfterValidator(as_llm)] = None
     on_error: Literal["raise", "continue"] = "raise"
     on_forget: Literal["withhold", "delete", "ignore"] = "withhold"
-    shared: Scopes = ()
+    shared: Scopes = Field(default_factory=list)
     timezone: Zone | None = None
+    placement: Placement = "user"
 
     @classmethod
     def of(cls, options: ConversationOptions) -> "ConversationConfig":
@@ -74,6 +78,10 @@ class ConversationConfig(BaseModel):
             return cls.model_validate(options)
         except ValidationError as error:
             raise arguments.explain(error) from None
+
+    def __deepcopy__(self, memo: object = None) -> Self:
+        """It never changes, and the model or function that it was given may not bear copying."""
+        return self
 
     def gave(self, option: str) -> bool:
         """Whether the user chose the option, for adapters whose default is another."""

@@ -1,7 +1,8 @@
 """The part of a message that is worth keeping."""
 
+import re
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from tiered_memory.recall.prompt import CLOSING, OPENING
 
@@ -9,12 +10,31 @@ Content: TypeAlias = str | list[Any]
 
 _MARK = OPENING.strip()
 
+_TAG: Final = "think|thinking|thought|reasoning"
+_OPENS_WITH_REASONING: Final = re.compile(rf"\s*(<({_TAG})>|\[THINK\])")
+# Code comes first, so that an answer can show these tags. An unclosed tag is matched too, to stay linear.
+_CODE_OR_REASONING: Final = re.compile(
+    rf"(?P<code>```.*?(```|\Z)|`[^`\n]*`)|(<(?P<tag>{_TAG})>.*?(</(?P=tag)>|\Z)|\[THINK\].*?(\[/THINK\]|\Z))\s*",
+    re.DOTALL,
+)
+# Some chat templates write the opening tag themselves, so that the answer holds only the closing one.
+_END_OF_REASONING: Final = re.compile(r"(?<![ `\"'])</think>\s*")
+
 
 def text_of(content: object) -> str:
     """The text of a message's content, which may be a list of parts. Images and reasoning are left out."""
     if isinstance(content, list | tuple):
-        return "\n".join(filter(None, map(_text_of_part, content)))
+        return "\n".join(filter(None, (part_text(part) or "" for part in content)))
     return "" if content is None else str(content)
+
+
+def part_text(part: object) -> str | None:
+    """None if the part is not text."""
+    if isinstance(part, Mapping) and part.get("type", "text") in ("text", "input_text", "output_text"):
+        part = part.get("text")
+    elif getattr(part, "type", None) == "text":  # an SDK's own class
+        part = getattr(part, "text", None)
+    return part if isinstance(part, str) else None
 
 
 def holds_block(text: str) -> bool:
@@ -27,7 +47,21 @@ def without_blocks(text: str) -> str:
     return first + "".join(part.split(CLOSING, 1)[-1] for part in rest)
 
 
-def _text_of_part(part: object) -> str:
-    if isinstance(part, Mapping) and part.get("type", "text") in ("text", "input_text", "output_text"):
-        part = part.get("text")
-    return part if isinstance(part, str) else ""
+def own_words(text: str) -> str:
+    """A message as its writer meant it: valid text, without a recalled block."""
+    text = mended(text)
+    return without_blocks(text).strip() if holds_block(text) else text
+
+
+def mended(text: str) -> str:
+    """Joins the halves of an emoji that a stream split, and replaces a half that has lost the other."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def without_reasoning(answer: str) -> str:
+    """Many open models write their reasoning into the answer, between tags."""
+    if _OPENS_WITH_REASONING.match(answer) or "\n<think>" in answer:
+        return _CODE_OR_REASONING.sub(lambda found: found["code"] or "", answer).strip()
+    if "<think>" not in answer and (end := _END_OF_REASONING.search(answer)):
+        return answer[end.end() :]
+    return answer

@@ -32,7 +32,7 @@ class MemoryTool:
 
     def run(self, binding: Binding, conversation: Conversation, *values: object, **named: object) -> str:
         """The model is told of its own mistakes, so that it can try again."""
-        with binding.choices.guard(f"run the {self.name} tool"):
+        with binding.config.guard(f"run the {self.name} tool"):
             try:
                 given = self.schema().model_validate(dict(zip(self.arguments, values, strict=False)) | named)
                 return self.action(binding, conversation, **dict(given))
@@ -53,7 +53,7 @@ class MemoryTool:
 
 def _remember(binding: Binding, conversation: Conversation, text: str, pin: bool) -> str:
     engine, scope = conversation._engine(), conversation.scope
-    tier = binding.choices.remember_tier if binding.choices.gave("remember_tier") else Tier.SEMANTIC
+    tier = binding.config.remember_tier if binding.config.gave("remember_tier") else Tier.SEMANTIC
     note = as_note({"text": text, "scope": scope, "tier": tier, "pinned": pin or None})
     snapshot = engine.snapshot(engine.address(scope))
     saving = remembered_by_model(snapshot, screen(note, engine.options.before_write))
@@ -64,7 +64,7 @@ def _search(binding: Binding, conversation: Conversation, query: str) -> str:
     def cost(hits: Sequence[Hit]) -> int:
         return binding.store.count_tokens(_listing(hits, conversation.scope))
 
-    hits = best_within(conversation.recall(query), binding.choices.budget, cost)
+    hits = best_within(conversation.recall(query), binding.config.budget, cost)
     return _listing(hits, conversation.scope) or "No memories found."
 
 
@@ -116,7 +116,7 @@ ALL: Final = (_REMEMBER, _SEARCH, _FORGET)
 
 
 def offered(binding: Binding) -> Sequence[MemoryTool]:
-    return ALL if binding.choices.remember else [_SEARCH]
+    return ALL if binding.config.remember else [_SEARCH]
 
 
 def is_memory_tool(name: str) -> bool:

@@ -1,0 +1,186 @@
+"""Stand-ins for the providers' HTTP APIs, on loopback. Each refuses what its provider's rules forbid."""
+
+import base64
+import json
+import re
+import threading
+from contextlib import contextmanager
+from hashlib import sha256
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
+
+from tests.adapters.models import Call
+
+
+class RefusedError(Exception):
+    pass
+
+
+def require(condition, rule):
+    if not condition:
+        raise RefusedError(rule)
+
+
+def fingerprint(value):
+    return base64.b64encode(sha256(json.dumps(value, sort_keys=True).encode()).digest()).decode()
+
+
+class Provider:
+    def __init__(self, script):
+        self.script, self.requests = script, []
+
+    def reply(self, request):
+        self.requests.append(request)
+        return self.script.answer([("request", json.dumps(request))]), f"call_{len(self.requests)}"
+
+
+class OpenAI(Provider):
+    """Chat completions, as served with a strict template such as Qwen's or Gemma's."""
+
+    def answer(self, request):
+        messages = request["messages"]
+        sides = "".join(message["role"][0] for message in messages)
+        require(re.fullmatch("s?(u(at+)*a)*u(at+)*", sides), f"one system message, then alternate: {sides}")
+        require(all(m.get("content") or m.get("tool_calls") for m in messages), "no empty message")
+        calls = [call["id"] for message in messages for call in message.get("tool_calls", ())]
+        require(
+            calls == [m["tool_call_id"] for m in messages if m["role"] == "tool"], "a result for each call"
+        )
+        reply, id = self.reply(request)
+        message = {"role": "assistant", "content": reply}
+        if isinstance(reply, Call):
+            function = {"name": reply.tool, "arguments": json.dumps(reply.arguments)}
+            message |= {
+                "content": None,
+                "tool_calls": [{"index": 0, "id": id, "type": "function", "function": function}],
+            }
+        choice = {
+            "index": 0,
+            "finish_reason": "stop",
+            "delta" if request.get("stream") else "message": message,
+        }
+        return {"id": id, "created": 0, "model": request["model"], "choices": [choice]}
+
+
+class Anthropic(Provider):
+    """Messages, from a model that always thinks. It binds thinking to its prefix, and keeps a prompt cache.
+
+    The cache is written only at marked blocks, and looked up at most 20 blocks back from each mark.
+    """
+
+    def __init__(self, script):
+        super().__init__(script)
+        self.cache, self.read, self.sent = set(), 0, 0
+
+    def answer(self, request):
+        messages = request["messages"]
+        require(messages[0]["role"] == messages[-1]["role"] == "user", "the user speaks first and last")
+        blocks = [("tool", tool) for tool in request.get("tools") or ()]
+        for role, content in [
+            ("system", request.get("system") or []),
+            *((m["role"], m["content"]) for m in messages),
+        ]:
+            require(content or role == "system", "no empty message")
+            parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+            blocks += [(role, part) for part in parts]
+        plain = [(role, {k: v for k, v in part.items() if k != "cache_control"}) for role, part in blocks]
+        for at, (_, part) in enumerate(plain):
+            require(part.get("type") != "text" or part["text"].strip(), "no empty text")
+            if part.get("type") == "thinking":
+                require(
+                    part["signature"] == fingerprint(plain[:at]), "thinking is bound to another conversation"
+                )
+        calls = [part["id"] for _, part in plain if part.get("type") == "tool_use"]
+        require(
+            calls == [part["tool_use_id"] for _, part in plain if "tool_use_id" in part],
+            "a result for each call",
+        )
+        marks = [at + 1 for at, (_, part) in enumerate(blocks) if part.get("cache_control")]
+        self._use_cache(plain, marks + [len(blocks)] * bool(request.get("cache_control")))
+
+        reply, id = self.reply(request)
+        said = {"type": "text", "text": reply}
+        if isinstance(reply, Call):
+            said = {"type": "tool_use", "id": id, "name": reply.tool, "input": reply.arguments}
+        return {
+            "id": id,
+            "type": "message",
+            "role": "assistant",
+            "model": request["model"],
+            "content": [{"type": "thinking", "thinking": "Hmm.", "signature": fingerprint(plain)}, said],
+            "stop_reason": "tool_use" if isinstance(reply, Call) else "end_turn",
+            "usage": {"input_tokens": 1, "output_tokens": 1},
+        }
+
+    def _use_cache(self, blocks, marks):
+        require(len(marks) <= 4, "at most four cache marks")
+        looked_at = {end for mark in marks for end in range(max(mark - 19, 1), mark + 1)}
+        hit = max((end for end in looked_at if fingerprint(blocks[:end]) in self.cache), default=0)
+        self.cache |= {fingerprint(blocks[:mark]) for mark in marks}
+        self.read += len(json.dumps(blocks[:hit]))
+        self.sent += len(json.dumps(blocks))
+
+    def thinking_sent(self):
+        """How many thinking blocks each request replayed."""
+        return [json.dumps(request["messages"]).count('"signature"') for request in self.requests]
+
+
+class Gemini(Provider):
+    """generateContent, from a model that signs its function calls."""
+
+    SIGNATURE = fingerprint("thought")
+
+    def answer(self, request):
+        contents = request["contents"]
+        require(
+            [each["role"] for each in contents] == [*["user", "model"] * (len(contents) // 2), "user"],
+            "alternate",
+        )
+        kinds = [{key for part in each["parts"] for key in part if part[key]} for each in contents]
+        require(all(kinds), "no empty message")
+        for before, after in pairwise(kinds):
+            require(
+                ("functionCall" in before) == ("functionResponse" in after), "a response follows each call"
+            )
+        turn = max(at for at, each in enumerate(contents) if each["role"] == "user" and "text" in kinds[at])
+        for part in (part for each in contents[turn:] for part in each["parts"] if "functionCall" in part):
+            signature = part.get("thoughtSignature", "").replace("-", "+").replace("_", "/")
+            require(signature == self.SIGNATURE, "this turn's calls keep their signatures")
+        reply, _ = self.reply(request)
+        said = {"text": reply}
+        if isinstance(reply, Call):
+            said = {
+                "functionCall": {"name": reply.tool, "args": reply.arguments},
+                "thoughtSignature": self.SIGNATURE,
+            }
+        content = {"role": "model", "parts": [{"text": "Hmm.", "thought": True}, said]}
+        return {"candidates": [{"content": content, "finishReason": "STOP"}]}
+
+
+@contextmanager
+def serving(provider):
+    """Gives the provider a `url` for as long as it is served."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            try:
+                status, body = 200, json.dumps(provider.answer(request))
+            except RefusedError as error:
+                status, body = 400, json.dumps({"error": {"code": 400, "message": str(error)}})
+            streams = status == 200 and request.get("stream")
+            self.send_response(status)
+            self.send_header("Content-Type", "text/event-stream" if streams else "application/json")
+            self.end_headers()
+            self.wfile.write((f"data: {body}\n\ndata: [DONE]\n\n" if streams else body).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        provider.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield provider
+        finally:
+            server.shutdown()
