@@ -29,16 +29,16 @@ _OPENING = (
 )
 _WORD = r"(?!(?:and|but|with|so|because|since|which|who|where|when|while|for|on|as|last|this|now|in|from)\b)[^\s,:?!]+"
 _VALUE = rf"(?P<value>{_WORD}(?: {_WORD}){{0,3}})"
-_ADVERB = r"(?:(?:now|currently|just|recently|finally|actually|still|have|am|are) )*"
+_ADVERB = r"(?:(?:now|currently|just|recently|finally|actually|still|have|has|am|is|are) )*"
 _SINGLE = (
     r"name|surname|last name|manager|boss|landlord|dentist|doctor|gp|address|postcode|zip code|email|email address"
     r"|phone number|number|time ?zone|salary|rent|budget|job title|favou?rite \w+"
 )
 _SLOTS = {
-    "home": rf"(?:i|we) {_ADVERB}(?:live in|living in|based in|(?:moved|relocated)(?: back| from \w+(?: \w+)?)? to) {_VALUE}",
-    "employer": rf"i {_ADVERB}(?:(?:work|working|started working) (?:at|for)|(?:started|got|took) a new job at) {_VALUE}",
-    "occupation": rf"i {_ADVERB}(?:work|working) as an? {_VALUE}",
-    "car": rf"i {_ADVERB}drive an? {_VALUE}",
+    "home": rf"(?:i|we) {_ADVERB}(?:lives? in|living in|based in|(?:moved|relocated)(?: back| from \w+(?: \w+)?)? to) {_VALUE}",
+    "employer": rf"i {_ADVERB}(?:(?:works?|working|started working) (?:at|for)|(?:started|got|took) a new job at) {_VALUE}",
+    "occupation": rf"i {_ADVERB}(?:works?|working) as an? {_VALUE}",
+    "car": rf"i {_ADVERB}drives? an? {_VALUE}",
     "my": rf"my (?:new )?(?P<what>{_SINGLE}) (?:is|'s|has changed to|changed to) (?:now |actually )?{_VALUE}",
 }
 _STATES = {
@@ -51,6 +51,7 @@ _STATES_ONLY = {
     )
     for slot, source in _SLOTS.items()
 }
+_THE_USER = re.compile(r"^(?:the )?user( 's)?")  # as an application writes its memories
 _NAMED = _set("home employer name surname manager boss landlord dentist doctor gp")
 _CHANGED = re.compile(
     r"\b(?:now|these days|moved|relocated|new|changed|switched|no longer|any ?more|actually|correction)\b"
@@ -70,19 +71,22 @@ _ENDS = re.compile(
 class Claim(NamedTuple):
     """What a fact's words say, in a form that can be compared. Each item is a subject and its value."""
 
+    mentions: frozenset[tuple[str, str]]
     holds: frozenset[tuple[str, str]]  # all that it says, so that nothing else is lost if it is hidden
     sets: frozenset[tuple[str, str]]  # subjects to which it gives a new value, or none
 
 
 def claim(text: str) -> Claim:
     words = tokens(text, keep_numbers=True)
-    line = " ".join(words)
+    line = _THE_USER.sub(lambda match: "my" if match[1] else "i", " ".join(words))
+    mentions = set()
     plain = " ".join(sorted(_content(words) - _LIGHT_VERBS))
     holds, sets = {(f"= {line}", "then")}, {(f"= {line}", "now")}  # said again, the later one stands
     if plain and _NEGATIONS.isdisjoint(words):
         holds.add((f"that {plain}", "true"))
     for slot, pattern in _STATES.items():
         if (match := pattern.search(line)) and (stated := _stated(slot, match, text)):
+            mentions.add(stated)
             if _STATES_ONLY[slot].fullmatch(line):
                 holds.add(stated)
             if _CHANGED.search(line) and not _IN_DOUBT.search(re.sub(r"\b(?:19|20)\d\d\b", "0", line)):
@@ -91,7 +95,12 @@ def claim(text: str) -> Claim:
         for match in _ENDS.finditer(line):
             ended = _content((match["ended"] or match["denied"]).split()) - _LIGHT_VERBS
             sets.add((f"that {' '.join(sorted(ended))}", "false"))
-    return Claim(frozenset(holds), frozenset(sets))
+    return Claim(frozenset(mentions), frozenset(holds), frozenset(sets))
+
+
+def conflict(old: Claim, new: Claim) -> bool:
+    """Whether they give different values for something that people mostly have one of."""
+    return any(ours == theirs and differs(a, b) for ours, a in old.mentions for theirs, b in new.mentions)
 
 
 def differs(old: str, new: str) -> bool:

@@ -14,6 +14,7 @@ from tiered_memory.facts.classifiers import Classifiers, classifiers
 from tiered_memory.facts.instructions import Rules, is_instruction
 from tiered_memory.facts.noticing import FACT, INSTRUCTION, SURE, WITHDRAWAL
 from tiered_memory.facts.requests import Request, read_request
+from tiered_memory.facts.sentences import LONGEST
 from tiered_memory.facts.table import Known, Table, fact_id
 from tiered_memory.models.embedder import Embedder
 from tiered_memory.records import Tier
@@ -22,8 +23,10 @@ __all__ = ["Bearing", "Known", "Listed", "Profile", "fact_id"]
 
 T = TypeVar("T")
 
-_MAY_REPLACE = 0.15
+_MAY_REPLACE = 0.17
 _MOST_NEWER = 2
+_CROWD = 3
+_CONFLICTING = 0.8  # two homes, or two employers, with no word of a change
 _CONSIDERED = 8  # later facts that are weighed as an older one's successor
 _SAME_SUBJECT = 0.4  # the least overlap of facets, so that "we moved to Postgres" is no new home
 
@@ -187,19 +190,25 @@ class Profile:
         if vector is None:
             return []
         facets = models.facets(vector[None])[0]
-        chances: dict[Known, float] = {}
+        odds: dict[Known, float] = {}
         for table in filter(None, (self._said, self._stored)):
-            found = table.search(vector, facets, models, 4 * _CONSIDERED, since=fact.at + (not fact.noticed))
-            rows = [row for row, later in enumerate(found.facts) if self._may_follow(fact, later)][
-                :_CONSIDERED
-            ]
-            if rows:
-                changed = [_is_change(found.facts[row], found.vectors[row], models) for row in rows]
-                odds = models.replaces(found.vectors[rows], vector, found.overlaps[rows], np.array(changed))
-                chances.update(zip((found.facts[row] for row in rows), odds.tolist(), strict=True))
+            found = table.search(vector, facets, models, 3 * _CONSIDERED, since=fact.at + (not fact.noticed))
+            rows = [row for row, later in enumerate(found.facts) if self._may_follow(fact, later)]
+            if rows := rows[:_CONSIDERED]:
+                later = [found.facts[row] for row in rows]
+                changed = np.array([_is_change(found.facts[row], found.vectors[row], models) for row in rows])
+                chances = models.replaces(found.vectors[rows], vector, found.overlaps[rows], changed)
+                chances *= np.minimum([0.99 * one.confidence / SURE for one in later], 0.99)
+                odds.update(zip(later, (chances / (1 - chances)).tolist(), strict=True))
+        # Where many later facts are about as alike, the subject is one that recurs, and not one that changed.
+        crowd = 1 + _CROWD * sum(sorted(odds.values())[:-_MOST_NEWER])
+        successors = {later: odd / (odd + crowd) for later, odd in odds.items()}
+        for later in odds:
+            if changes.conflict(_noted(fact, changes.claim), _noted(later, changes.claim)):
+                successors[later] = max(successors[later], _CONFLICTING)
         if sure := self.replaced_by(fact):
-            chances[sure] = 1.0
-        return sorted(chances.items(), key=lambda pair: pair[1], reverse=True)
+            successors[sure] = 1.0
+        return sorted(successors.items(), key=lambda pair: (pair[1], pair[0].order), reverse=True)
 
     def _may_follow(self, fact: Known, later: Known) -> bool:
         # The application's memories have no speaker, and are about the user.
@@ -264,11 +273,11 @@ def _only_used(old: Entry, new: Entry) -> bool:
 
 def _noted(fact: Known, work: Callable[[str], T]) -> T:
     if work not in fact.notes:
-        fact.notes[work] = work(fact.text)
+        fact.notes[work] = work(fact.text[:LONGEST])
     return cast(T, fact.notes[work])
 
 
 def _is_change(fact: Known, vector: Vectors, models: Classifiers) -> float:
     if models not in fact.notes:
-        fact.notes[models] = models.classify("change", fact.text[:500], vector)["yes"]
+        fact.notes[models] = models.classify("change", fact.text[:LONGEST], vector)["yes"]
     return cast(float, fact.notes[models])
