@@ -42,14 +42,6 @@ class MemoryTool:
                 return f"Error: {error}"
         return "Error: memory is not available now."
 
-    @property
-    def argument(self) -> str:
-        return next(iter(self.arguments))
-
-    @property
-    def argument_description(self) -> str:
-        return str(self.arguments[self.argument][1].description)
-
 
 def _remember(binding: Binding, conversation: Conversation, text: str, pin: bool) -> str:
     engine, scope = conversation._engine(), conversation.scope
