@@ -84,7 +84,7 @@ def fit(examples):
     )
     return {
         "first": first,
-        "repeats": {"telling_word": round(np.quantile(clues, 0.98), 3)},
+        "repeats": {"telling_word": round(np.quantile(clues, 0.995), 3)},
         "second": regress(seconds, labels),
         "spelt_out": {"meaning": round(np.quantile(unrelated, 0.8), 3)},
     }

@@ -70,8 +70,9 @@ class TopicSearch:
         is_near = first["meaning"] > weights["spelt_out"]["meaning"]
         spelt_out = (first["words"] == 1) & is_near
         # A reply goes with its message. By itself it counts only if it repeats what the user said.
-        repeats = (second["same_name"] > 0) | (second["telling_word"] > weights["repeats"]["telling_word"])
-        found: NDArray[np.bool_] = spelt_out | np.where(self._is_reply, repeats & (likely | is_near), likely)
+        telling = second["telling_word"] > weights["repeats"]["telling_word"]
+        repeats = telling | ((second["same_name"] > 0) & (likely | is_near))
+        found: NDArray[np.bool_] = spelt_out | np.where(self._is_reply, repeats, likely)
         return found
 
     def first_pass(self) -> Features:
@@ -91,27 +92,28 @@ class TopicSearch:
         """How each memory stands to the seeds, which are the surest of the first pass."""
         order = np.argsort(-odds, kind="stable")
         seeds = order[(odds[order] > 0) & ~self._is_reply[order]][:_MOST_SEEDS].tolist()
+        vectors = [own[np.argmax(own @ self._vector)] for own in map(self._vectors.__getitem__, seeds)]
         nearness = np.zeros_like(odds)
-        for seed in seeds:
-            own, others = self._vectors[seed], np.arange(len(odds)) != seed
-            nearness = np.maximum(nearness, self._nearness(own[np.argmax(own @ self._vector)]) * others)
+        for seed, vector in zip(seeds, vectors, strict=True):
+            nearness = np.maximum(nearness, self._nearness(vector) * (np.arange(len(odds)) != seed))
         passages = list(map(self._nearest_passage, seeds))
         named = {name for text in passages for name in names(text)}
         return {
             "first_pass": odds,
             "near_a_seed": nearness,
-            "telling_word": self._telling_words(passages),
+            "telling_word": self._telling_words(passages, np.array([self._vector, *vectors])),
             "same_name": np.array([float(not named.isdisjoint(held)) for held in self._held]),
         }
 
-    def _telling_words(self, passages: Sequence[str]) -> Column:
-        """How near the words that it shares with the seeds are to the topic: a drug's name, not "morning"."""
+    def _telling_words(self, passages: Sequence[str], subjects: Vectors) -> Column:
+        """How much of the subject lies in a word shared with the seeds, as it does in a drug's name."""
         found = {stem: word for text in passages for word in words(text) for stem in stems([word])}
-        found = dict(islice(found.items(), _MOST_WORDS))
-        cosines = self._embedder.documents(list(found.values())) @ self._vector if found else self._vector[:0]
-        nearness = dict(zip(found, self._above_chance(cosines).tolist(), strict=True))
+        if not (found := dict(islice(found.items(), _MOST_WORDS))):
+            return np.zeros(len(self._held))
+        cosines = (self._embedder.documents(list(found.values())) @ subjects.T).max(1)
+        telling = dict(zip(found, self._above_chance(cosines).tolist(), strict=True))
         return np.array(
-            [max(map(nearness.__getitem__, held & nearness.keys()), default=0.0) for held in self._held]
+            [max(map(telling.__getitem__, held & telling.keys()), default=0.0) for held in self._held]
         )
 
     def _nearest_passage(self, row: int) -> str:
