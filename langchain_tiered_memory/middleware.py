@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 from typing import Annotated, Any, NotRequired, TypedDict, Unpack
 from uuid import uuid4
@@ -42,7 +43,7 @@ class Turn(TypedDict):
     question_id: str | None
     question: str
     shared: NotRequired[list[str]]
-    timezone: NotRequired[ZoneLike | None]
+    timezone: NotRequired[str | None]
 
 
 class MemoryState(AgentState[Any]):
@@ -61,7 +62,7 @@ class _Progress(BaseCallbackHandler):
     tools: dict[str | None, str] = field(default_factory=dict)  # by call id
     seen: dict[str | None, BaseMessage] = field(default_factory=dict)  # by id; a summary may remove them
 
-    run_inline = True
+    run_inline = ignore_chat_model = ignore_chain = True
 
     def on_llm_end(self, response: LLMResult, **_: Any) -> None:
         replies = (
@@ -113,7 +114,7 @@ class TieredMemoryMiddleware(EndsSessions, AgentMiddleware[MemoryState, Any, Any
             question_id=question.id,
             question=mended(question.text),
             shared=caller.shared,
-            timezone=caller.timezone,
+            timezone=_zone_name(caller.timezone),
         )
         self._open.add(turn["key"], _Progress(is_blocked=True))
         return {"tiered_memory_turn": turn}
@@ -229,6 +230,13 @@ def _arranged(turn: OpenTurn, request: ModelRequest[Any]) -> dict[str, Any]:
 
 def _all_messages(request: ModelRequest[Any]) -> list[BaseMessage]:
     return [*filter(None, [request.system_message]), *request.messages]
+
+
+def _zone_name(zone: ZoneLike | None) -> str | None:
+    """A checkpoint cannot hold every kind of tzinfo. One that has no name is kept as its offset."""
+    if zone is None or isinstance(zone, str):
+        return zone
+    return getattr(zone, "key", None) or datetime.now(zone).strftime("%z")
 
 
 def _caller(turn: Turn) -> Caller:

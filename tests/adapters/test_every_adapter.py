@@ -95,12 +95,12 @@ def test_stores_nothing_from_a_failed_turn(make, ask, store):
 
 
 @every_bot
-def test_never_stores_a_recall_even_if_the_model_repeats_it(make, ask, store):
+def test_never_stores_a_recall_even_if_the_model_repeats_it(make, store):
     know(store)
     script = Script(*[lambda prompt: f"I see. {block_in(prompt)}"] * 2)
     bot = make(store, script, scope="ana")
     for _ in range(2):
-        ask(bot, QUESTION)
+        bot.ask(QUESTION)
         assert script.prompt.count(FACT) == 1
     assert [(who, text.strip()) for who, text in stored(store)] == [
         (None, FACT),
@@ -109,9 +109,9 @@ def test_never_stores_a_recall_even_if_the_model_repeats_it(make, ask, store):
 
 
 @pytest.mark.parametrize("make", WITH_PARTS)
-def test_keeps_only_the_text_of_a_message_in_parts(make, ask, store, script):
+def test_keeps_only_the_text_of_a_message_in_parts(make, store, script):
     bot = make(store, script, scope="ana")
-    ask(bot, bot.with_picture(FACT))
+    bot.ask(bot.with_picture(FACT))
     assert stored(store) == turn(FACT)
 
 
@@ -128,9 +128,9 @@ def test_braces_never_act_as_a_template(make, store, script):
 
 
 @pytest.mark.parametrize("make", WITH_HISTORY)
-def test_a_new_adapter_carries_on_a_session_and_shows_no_turn_twice(make, ask, store, script):
-    ask(make(store, script, scope="ana", session="one"), FACT)
-    ask(make(store, script, scope="ana", session="one"), QUESTION)
+def test_a_new_adapter_carries_on_a_session_and_shows_no_turn_twice(make, store, script):
+    make(store, script, scope="ana", session="one").ask(FACT)
+    make(store, script, scope="ana", session="one").ask(QUESTION)
     assert script.prompt.count(FACT) == 1
     assert FACT not in block_in(script.prompt)
 

@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 
 import pytest
+from dateutil import tz
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
@@ -291,10 +292,19 @@ def test_a_resumed_turn_keeps_its_shared_scopes_and_its_time_zone(store):
         approval = HumanInTheLoopMiddleware({"search_memory": True})
         return agent_with(script, memory, approval, tools=memory_tools(store), checkpointer=saver)
 
-    config = {"configurable": ANA["configurable"] | {"shared": ["acme"], "timezone": "America/Los_Angeles"}}
+    config = {
+        "configurable": ANA["configurable"]
+        | {"shared": ["acme"], "timezone": tz.gettz("America/Los_Angeles")}
+    }
     worker().invoke({"messages": QUESTION}, config, context=User("ana"))
     worker().invoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD)
     for text in (block_in(script.prompt), script.prompts[-1][-1][1]):
         assert FACT in text
         assert "team seven" in text
     assert "2025-05-04" in block_in(script.prompt)
+
+
+def test_a_reply_that_was_only_thinking_is_not_sent_empty(store, script):
+    thread = [("user", "Hello."), AIMessage([{"type": "thinking", "thinking": "Hmm."}]), ("user", "Well?")]
+    agent_with(script, TieredMemoryMiddleware(store)).invoke({"messages": thread}, ANA)
+    assert script.prompts[-1][1] == ("ai", "[no answer]")

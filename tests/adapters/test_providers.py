@@ -184,6 +184,15 @@ def test_anthropics_caching_middleware_reads_the_history_from_the_cache(order, s
     assert api.read / api.sent >= 0.85
 
 
+def test_a_model_with_caching_on_has_the_end_of_its_history_marked(serve, store):
+    api = serve(providers.Anthropic)
+    chat = lc.with_memory(langchain_model(api).bind(cache_control={"type": "ephemeral"}), store, scope="ana")
+    for _ in range(3):
+        assert api.read == 0
+        chat.invoke(QUESTION)
+    assert api.read > 0
+
+
 @pytest.mark.parametrize("provider", [providers.OpenAI, providers.Anthropic])
 async def test_llama_indexs_engines_and_agents_are_accepted(provider, serve, store, script):
     api = serve(provider)

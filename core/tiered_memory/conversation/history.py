@@ -95,7 +95,8 @@ class Transcript:
         held = {text.strip() for text in texts}
         # An observation may be only the start of its tool's result.
         held |= {text[: MAX_OBSERVATION - 1] + "…" for text in held if len(text) > MAX_OBSERVATION}
-        entries = self.snapshot.session(self.session)
+        longest = 2 * max(map(len, held), default=0) + MAX_OBSERVATION  # room for spaces at the ends
+        entries = [entry for entry in self.snapshot.session(self.session) if len(entry.text) <= longest]
         scratch = (versions[-1] for versions in self.snapshot.scratch.values())
         ids = [entry.id for entry in (*entries, *scratch) if entry.text.strip() in held]
         joined = (turn for turn in as_turns(_spoken(entries)) if turn.question.strip() in held)

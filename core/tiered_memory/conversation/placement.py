@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Final, Literal, Protocol, TypeAlias, TypedDict, TypeVar
 
 from tiered_memory.conversation.text import Content, holds_block, mended, own_words, part_text, text_of
-from tiered_memory.conversation.turns import Part, Said
+from tiered_memory.conversation.turns import NO_ANSWER, Part, Said
 from tiered_memory.errors import InvalidInputError
 
 M = TypeVar("M")
@@ -104,7 +104,9 @@ def joined(message: M, format: Format[M], text: str, *, first: bool = False) -> 
 def without_thinking(message: M, format: Format[M]) -> M:
     parts = _parts(format.content(message))
     kept = [part for part in parts if not _is_thinking(part)]
-    return message if len(kept) == len(parts) else format.with_content(message, kept)
+    if len(kept) == len(parts):
+        return message
+    return format.with_content(message, kept if kept or format.read(message).role == "call" else NO_ANSWER)
 
 
 def without_old_blocks(messages: Sequence[M], format: Format[M]) -> list[M]:

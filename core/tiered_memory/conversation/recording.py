@@ -69,7 +69,7 @@ def follow_edit(chat: Transcript, before: Sequence[Said]) -> list[Entry]:
     last = chat.turns[-1]
     if not last.answer or not _same_question(shown, last) or shown.reply.endswith((CUT, "…", "...")):
         return []
-    if any(_same_question(shown, turn) and _same_answer(shown, turn) for turn in chat.turns):
+    if any(_same_question(shown, turn) and _same_answer(shown, turn) for turn in reversed(chat.turns)):
         return []
     return _rewrite(chat, last.answer, shown.reply)
 
