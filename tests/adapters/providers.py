@@ -117,8 +117,8 @@ class Anthropic(Provider):
         looked_at = {end for mark in marks for end in range(max(mark - 19, 1), mark + 1)}
         hit = max((end for end in looked_at if fingerprint(blocks[:end]) in self.cache), default=0)
         self.cache |= {fingerprint(blocks[:mark]) for mark in marks}
-        self.read += len(json.dumps(blocks[:hit]))
-        self.sent += len(json.dumps(blocks))
+        self.read += sum(len(json.dumps(block)) for block in blocks[:hit])
+        self.sent += sum(len(json.dumps(block)) for block in blocks)
 
     def thinking_sent(self):
         """How many thinking blocks each request replayed."""

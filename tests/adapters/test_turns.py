@@ -104,6 +104,13 @@ def test_the_same_words_said_again_are_a_new_turn(send, store):
     assert stored(store) == said
 
 
+def test_a_question_asked_again_after_fixed_examples_is_a_new_turn(send, store):
+    script = Script("A joke.", "Another.")
+    for _ in range(2):
+        send(script, *turn("An example.", "Its answer."), ("user", "Tell a joke."))
+    assert stored(store) == turn("Tell a joke.", "A joke.") + turn("Tell a joke.", "Another.")
+
+
 def test_an_answer_edited_in_the_history_replaces_the_stored_one(send, store):
     script = Script("The city of Porto.")
     send(script, ("user", "Name a city."))

@@ -44,7 +44,7 @@ def answered_before(chat: Transcript, asked: Sequence[Said], before: Sequence[Sa
     """The stored turn that this one regenerates, or that another agent has already answered.
 
     It is known by the id of the user's message. Failing that, it is the session's last turn, if that has the
-    same question and the caller has left it out of the history.
+    same question and the caller's history stops just short of it.
     """
     turn = _identified(chat.session, asked, "")
     stored = [said for id in turn.ids if (entry := chat.entry(id)) and (said := as_said(entry))]
@@ -53,12 +53,14 @@ def answered_before(chat: Transcript, asked: Sequence[Said], before: Sequence[Sa
         return Turn(stored, answer)
     if before is None or not chat.turns or not _same_question(chat.turns[-1], Turn(with_words(asked))):
         return None
-    shown = last_turn(before)
-    if shown is None or not _same_question(shown, chat.turns[-1]):
-        return chat.turns[-1]
-    # The user said the same twice in a row, so only the answers tell which turn the history ends with.
-    ends_with = [_same_question(shown, each) and _same_answer(shown, each) for each in chat.turns[-2:]]
-    return chat.turns[-1] if ends_with == [True, False] else None
+    last, shown = chat.turns[-1], last_turn(before)
+    if not before:
+        return last
+    if shown is None or len(chat.turns) < 2 or not _same_question(shown, chat.turns[-2]):
+        return None
+    # If the user said the same twice in a row, only the answers tell which turn the history ends with.
+    is_left_out = _same_answer(shown, chat.turns[-2]) and not _same_answer(shown, last)
+    return last if is_left_out or not _same_question(shown, last) else None
 
 
 def follow_edit(chat: Transcript, before: Sequence[Said]) -> list[Entry]:
