@@ -10,9 +10,9 @@ from tiered_memory.ui.site import developer_app
 
 
 @pytest.fixture
-def memory(open_memory):
-    """On the real embedder, which notices facts."""
-    return open_memory(embedder=None, default_tier="semantic")
+def memory(open_memory, request):
+    """Ana's facts are noticed by the real embedder. Tests without her take the quick one."""
+    return open_memory(default_tier="semantic", **{"embedder": None} if "ana" in request.fixturenames else {})
 
 
 @pytest.fixture
@@ -42,12 +42,12 @@ def stored(memory):
 
 
 @pytest.fixture
-def mounted(request):
+def mounted(memory):
     """Ana's client for an application that has the page under /account/memory."""
 
-    def mount(scope=lambda asked: asked.headers.get("user"), store=None, **options):
-        api, store = FastAPI(), store or request.getfixturevalue("memory")
-        api.mount("/account/memory", ui.app(store, scope=scope, **options))
+    def mount(scope=lambda request: request.headers.get("user"), **options):
+        api = FastAPI()
+        api.mount("/account/memory", ui.app(memory, scope=scope, **options))
         return TestClient(api, base_url="http://testserver/account/memory/", headers={"user": "ana"})
 
     return mount

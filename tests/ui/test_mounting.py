@@ -2,13 +2,13 @@
 
 import importlib
 import sys
+from functools import partial
 
 import pytest
 from fastapi import HTTPException
 from fastapi.responses import RedirectResponse
 from starlette.testclient import TestClient
 
-from tests.support import texts
 from tests.ui.visiting import crawl, visit
 from tiered_memory import ALL_SCOPES, InvalidInputError, ui
 from tiered_memory.ui.pages import CHANGING, READING
@@ -86,79 +86,70 @@ def test_the_scope_function_may_be_async_and_sees_the_applications_state(ana, mo
 
 
 @pytest.mark.parametrize("nobody", [None, ""])
-def test_a_request_with_no_user_is_refused_on_every_route(open_memory, mounted, nobody):
-    store = open_memory()
-    store.conversation().record("An unscoped message.", "Noted.")
-    client = mounted(lambda request: nobody, store)
+def test_a_request_with_no_user_is_refused_on_every_route(memory, mounted, nobody):
+    memory.conversation().record("An unscoped message.", "Noted.")
+    client = mounted(lambda request: nobody)
     assert {client.get(path).status_code for path in READING} == {403}
     assert {client.post(path).status_code for path in CHANGING} == {403}
 
 
-def test_a_scope_function_cannot_open_every_scope(open_memory, mounted):
+def test_a_scope_function_cannot_open_every_scope(memory, mounted):
     with pytest.raises(InvalidInputError, match="What the scope function returned must be a string"):
-        mounted(lambda request: ALL_SCOPES, open_memory()).get("download")
+        mounted(lambda request: ALL_SCOPES).get("download")
 
 
-@pytest.mark.parametrize(
-    "options", [{"scope": None}, {"scope": "ana"}, {"origin": "all"}, {"timezone": "Mars"}]
-)
-def test_a_wrong_argument_is_refused_at_once(open_memory, options):
-    with pytest.raises(InvalidInputError, match=f"^{next(iter(options))} must be"):
-        ui.app(open_memory(), **{"scope": lambda request: "ana"} | options)
+def test_a_wrong_argument_is_refused_at_once(mounted):
+    for name, value in [("scope", None), ("scope", "ana"), ("origin", "all"), ("timezone", "Mars")]:
+        with pytest.raises(InvalidInputError, match=f"^{name} must be"):
+            mounted(**{name: value})
 
 
-def test_what_the_scope_function_raises_reaches_the_applications_handlers(open_memory, mounted):
+def test_what_the_scope_function_raises_reaches_the_applications_handlers(memory, mounted):
     def user(request):
         raise HTTPException(401, headers={"WWW-Authenticate": "Basic"})
 
-    store = open_memory()
-    client = mounted(user, store)
+    client = mounted(user)
     client.app.add_exception_handler(401, lambda request, error: RedirectResponse("/sign-in"))
     assert client.get("", follow_redirects=False).headers["location"] == "/sign-in"
-    alone = TestClient(ui.app(store, scope=user)).get("/")
+    alone = TestClient(ui.app(memory, scope=user)).get("/")
     assert alone.status_code == 401 and alone.headers["www-authenticate"] == "Basic"
 
 
-@pytest.mark.parametrize(
-    ("headers", "is_allowed"),
-    [
-        ({"origin": "http://testserver"}, True),
-        ({"origin": "https://public.example", "sec-fetch-site": "same-origin"}, True),  # behind a proxy
-        ({"origin": "http://other.example"}, False),
-        ({"origin": "http://testserver:81"}, False),
-        ({"origin": "null"}, False),
-        ({"sec-fetch-site": "same-site"}, False),
-        ({"sec-fetch-site": "cross-site", "origin": "http://testserver"}, False),
-    ],
-)
-def test_a_form_from_another_origin_is_refused(open_memory, mounted, headers, is_allowed):
-    store = open_memory()
-    message, _ = store.conversation(scope="ana").record("Hello there.", "Hello.")
-    response = mounted(store=store).post("forget", params={"id": message.id}, headers=headers)
-    assert response.status_code == (200 if is_allowed else 403)
-    assert ("Hello there." not in texts(store.records(scope="ana"))) == is_allowed
+def test_a_form_from_another_origin_is_refused(memory, mounted):
+    message, _ = memory.conversation(scope="ana").record("Hello there.", "Hello.")
+    send = partial(mounted().post, params={"id": message.id})
+    for headers in [
+        {"origin": "http://other.example"},
+        {"origin": "http://testserver:81"},
+        {"origin": "null"},
+        {"sec-fetch-site": "same-site"},
+        {"sec-fetch-site": "cross-site", "origin": "http://testserver"},
+    ]:
+        assert send("forget", headers=headers).status_code == 403, headers
+    assert memory.get(message.id, scope="ana") == message
+    assert send("pin", headers={"origin": "http://testserver"}).is_success
+    behind_a_proxy = {"origin": "https://public.example", "sec-fetch-site": "same-origin"}
+    assert send("forget", headers=behind_a_proxy).is_success
 
 
-def test_another_site_may_link_to_the_page_but_not_read_it(open_memory, mounted):
-    client = mounted(store=open_memory())
+def test_another_site_may_link_to_the_page_but_not_read_it(memory, mounted):
+    client = mounted()
     linked = client.get("", headers={"sec-fetch-site": "cross-site"})
     assert linked.status_code == 200 and linked.headers["cache-control"] == "no-store"
     assert "default-src 'none'" in linked.headers["content-security-policy"]
     assert client.get("download", headers={"origin": "http://other.example"}).status_code == 403
 
 
-def test_a_change_never_leads_away_from_the_page(open_memory, mounted):
-    store = open_memory()
-    message, _ = store.conversation(scope="ana").record("Hello there.", "Hello.")
+def test_a_change_never_leads_away_from_the_page(memory, mounted):
+    message, _ = memory.conversation(scope="ana").record("Hello there.", "Hello.")
     query = {"id": message.id, "back": "//other.example/?place=x"}
-    response = mounted(store=store).post("pin", params=query, follow_redirects=False)
+    response = mounted().post("pin", params=query, follow_redirects=False)
     assert response.headers["location"].startswith("./?")
 
 
-def test_a_failing_store_is_logged_and_its_details_are_kept_from_the_user(open_memory, mounted, caplog):
-    store = open_memory()
-    client = mounted(store=store)
-    store.close()
+def test_a_failing_store_is_logged_and_its_details_are_kept_from_the_user(memory, mounted, caplog):
+    client = mounted()
+    memory.close()
     page = visit(client, "")
     assert page.status == 503 and "is closed" not in page.text and "is closed" in caplog.text
 

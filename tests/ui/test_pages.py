@@ -5,10 +5,11 @@ import json
 from datetime import timedelta
 
 import pytest
+from starlette.testclient import TestClient
 
 from tests.support import texts
-from tests.ui.visiting import Page, crawl, visit
-from tiered_memory import MemoryRefusedError
+from tests.ui.visiting import crawl, visit
+from tiered_memory import MemoryRefusedError, ui
 
 
 def test_scopes_are_counted_by_tier_searched_and_paged(memory, developer):
@@ -191,17 +192,16 @@ def test_any_name_works_as_a_scope_an_id_and_a_session_and_stays_text(memory, de
     assert memory.get(name, scope=name).text == "Lives in Bergen."
 
 
-def test_a_long_memory_is_shortened_in_lists_and_whole_on_its_own_page(open_memory, mounted):
-    store = open_memory()
-    record = store.remember("word " * 5_000 + "ending", scope="ana", tier="semantic")
-    client = mounted(store=store, origin=None)
+def test_a_long_memory_is_shortened_in_lists_and_whole_on_its_own_page(memory, mounted):
+    record = memory.remember("word " * 5_000 + "ending", scope="ana", tier="semantic")
+    client = mounted(origin=None)
     assert all(len(visit(client, place).html) < 20_000 for place in ("", "memories", "everything"))
     assert "word ending" in visit(client, "memory", id=record.id).text
 
 
-@pytest.mark.parametrize(
-    ("address", "status", "message"),
-    [
+def test_a_bad_address_gets_a_page_that_names_the_cause(mounted):
+    client = mounted()
+    for address, status, message in [
         ("memories?page=-1", 400, "The page must be a whole number"),
         ("memories?since=soon", 400, "Give a date such as"),
         ("memories?tier=attic", 400, "tier"),
@@ -209,14 +209,12 @@ def test_a_long_memory_is_shortened_in_lists_and_whole_on_its_own_page(open_memo
         ("topic?topic=+", 400, "topic must not be empty"),
         ("memory?id=gone", 404, "may have been forgotten"),
         ("memories?page=999999", 200, "No memory matches."),
-    ],
-)
-def test_a_bad_address_gets_a_page_that_names_the_cause(open_memory, mounted, address, status, message):
-    page = visit(mounted(store=open_memory()), address)
-    assert page.status == status and message in page.text
+    ]:
+        page = visit(client, address)
+        assert page.status == status and message in page.text, address
 
 
-def test_a_correction_passes_the_applications_hook(open_memory, mounted):
+def test_a_correction_passes_the_applications_hook(open_memory):
     def no_cards(note):
         if "4111" in note.text:
             raise MemoryRefusedError("Card numbers are not kept.")
@@ -224,6 +222,6 @@ def test_a_correction_passes_the_applications_hook(open_memory, mounted):
 
     store = open_memory(before_write=no_cards)
     record = store.remember("Pays by card.", scope="ana", tier="semantic")
-    client = mounted(store=store, origin=None)
-    page = Page(client, client.post("correct", params={"id": record.id}, data={"text": "Card 4111."}))
-    assert page.status == 422 and texts(store.records(scope="ana")) == ["Pays by card."]
+    client = TestClient(ui.app(store, scope=lambda request: "ana", origin=None))
+    response = client.post("/correct", params={"id": record.id}, data={"text": "Card 4111."})
+    assert response.status_code == 422 and texts(store.records(scope="ana")) == ["Pays by card."]

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import date, datetime, time, tzinfo
+from datetime import UTC, date, datetime, time, tzinfo
 from functools import partial
 from itertools import groupby
 from tempfile import TemporaryFile
@@ -29,8 +29,16 @@ class Visit:
 
     view: View
     fields: Mapping[str, str]
-    zone: tzinfo
+    timezone: tzinfo | None  # None leaves a block's dates to the store
     is_developer: bool
+
+    @property
+    def zone(self) -> tzinfo:
+        return self.timezone or UTC
+
+    @property
+    def id(self) -> str:
+        return self.fields.get("id", "")
 
     def text(self, name: str) -> str:
         """A field that was typed. Browsers send each line break as CR LF."""
@@ -49,10 +57,6 @@ class Visit:
             return datetime.combine(date.fromisoformat(given), of_day, self.zone)
         except ValueError:
             raise InvalidInputError(f"Give a date such as 2025-05-31, not {given!r:.40}.") from None
-
-    @property
-    def id(self) -> str:
-        return self.fields.get("id", "")
 
     def show(self, template: str, status: int = 200, **values: Any) -> Response:
         return render(template, status, visit=self, view=self.view, **values)
@@ -106,7 +110,7 @@ def memory(visit: Visit) -> Response:
 
 def try_message(visit: Visit) -> Response:
     message, budget = visit.text("message"), visit.number("budget", _DEFAULT_BUDGET)
-    found = visit.view.explain(message, budget=budget, timezone=visit.zone) if message else None
+    found = visit.view.explain(message, budget=budget, timezone=visit.timezone) if message else None
     return visit.show("try", found=found, budget=budget)
 
 

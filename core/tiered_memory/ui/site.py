@@ -5,8 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from datetime import UTC, tzinfo
-from functools import partial
+from datetime import tzinfo
 from typing import Any, Final, Literal, TypeAlias, TypeVar
 
 from starlette.concurrency import run_in_threadpool
@@ -59,7 +58,7 @@ def app(
     if origin not in ("chat", None):
         raise InvalidInputError(f'origin must be "chat" or None, not {origin!r:.60}')
     zone = timezone if callable(timezone) else arguments.zone.optional("timezone", timezone)
-    return Router(_Site(partial(nullcontext, store), scope, origin, zone).routes())
+    return Router(_Site(lambda: nullcontext(store), scope, origin, zone).routes())
 
 
 def developer_app(lend: Lender, timezone: tzinfo | None = None) -> ASGIApp:
@@ -123,9 +122,7 @@ class _Site:
         is_developer = self.user is None
         try:
             with self.lend() as store:
-                return handler(
-                    pages.Visit(View(store, scope, self.origin), fields, zone or UTC, is_developer)
-                )
+                return handler(pages.Visit(View(store, scope, self.origin), fields, zone, is_developer))
         except TieredMemoryError as error:
             status = _STATUSES.get(type(error), 503)
             if is_developer or status != 503:
