@@ -65,6 +65,15 @@ def test_only_what_was_said_is_taken_from_a_chat(load, remarks):
     assert load(messages[:2])[0].session != notes[0].session
 
 
+def test_a_recalled_block_and_a_model_s_reasoning_are_not_imported(load, open_memory):
+    memory = open_memory()
+    memory.remember("The office is in Porto", pinned=True)
+    block = memory.context("Where?").text
+    contents = [("user", f"{block}\n\nWhere?"), ("assistant", "<think>Hm</think>Porto."), ("user", block)]
+    notes = load([{"role": role, "content": content} for role, content in contents])
+    assert "office" in block and said(notes) == [("user", "Where?"), ("assistant", "Porto.")]
+
+
 def test_chats_that_name_their_users_stay_apart(load):
     chats = [{"user_id": user, "messages": [{"role": "user", "content": "Hi"}]} for user in ("al", "bo")]
     assert [note.scope for note in load("\n".join(map(json.dumps, chats)))] == ["al", "bo"]

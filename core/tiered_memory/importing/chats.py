@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any, Final, NamedTuple
 
+from tiered_memory.conversation.text import own_words, without_reasoning
 from tiered_memory.engine.operations import Remember
 from tiered_memory.entry import Role, digest
 from tiered_memory.importing.objects import Item
@@ -19,7 +20,7 @@ _ROLES: Final[Mapping[str, Role]] = {
     **dict.fromkeys(["assistant", "ai", "model"], "assistant"),
 }
 _NOT_SPOKEN: Final = ("system", "developer", "tool", "function", "remove")
-_HALF_EMOJI: Final = re.compile("[\ud800-\udfff]")
+_NO_WORDS: Final = "system prompts, tools or no text"
 # How ChatGPT marks citations and widgets in an answer. An entity's marker holds a name that the user saw.
 _ENTITY: Final = re.compile('\ue200entity\ue202\\["[^"]*", ?"([^"]*)"[^\ue200\ue201]*\ue201')
 _MARKER: Final = re.compile(" ?(\ue200[^\ue200\ue201]*\ue201|【[\\d:]+†[^【】]*】)|[\ue203-\ue206]")
@@ -50,9 +51,13 @@ def turns(chats: Iterable[Chat], reading: Reading) -> Iterator[Remember]:
         session = name if given or not start else f"{name}-{start}"  # two chats may read the same
         for position, (speaker, text, message) in enumerate(spoken, start):
             role = _ROLES.get(speaker)
+            words = own_words(without_reasoning(text) if role == "assistant" else text)
+            if not words.strip():
+                reading.skipped[_NO_WORDS] += 1
+                continue
             named = role == "user" and isinstance(message.get("name"), str) and message["name"].strip()
             fields = {
-                "text": text,
+                "text": words,
                 "id": digest(name, position, speaker, text),
                 "scope": message.first("scope", "user_id"),
                 "tier": reading.tier or Tier.EPISODIC,
@@ -200,9 +205,9 @@ def _spoken(chat: Chat, reading: Reading) -> list[_Said]:
         parts = [] if role.lower() in _NOT_SPOKEN else content if isinstance(content, list) else [content]
         text = "\n".join(filter(None, (_text(message.place, part) for part in parts)))
         if text.strip():
-            spoken.append(_Said(_ROLES.get(role.lower(), role), _HALF_EMOJI.sub("\ufffd", text), message))
+            spoken.append(_Said(_ROLES.get(role.lower(), role), text, message))
         else:
-            reading.skipped["system prompts, tools or no text"] += 1
+            reading.skipped[_NO_WORDS] += 1
     return spoken
 
 
