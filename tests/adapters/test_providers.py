@@ -13,6 +13,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.chat_engine import ContextChatEngine, SimpleChatEngine
+from llama_index.core.workflow import Context, HumanResponseEvent, InputRequiredEvent
 
 import langchain_tiered_memory as lc
 import llama_index_tiered_memory as li
@@ -142,6 +143,29 @@ def test_an_interrupted_turn_keeps_its_thinking_unless_a_restart_lost_the_block(
     know(store, "I am allergic to shellfish and to nuts.")
     (worker() if restarts else first).invoke(Command(resume={"decisions": [{"type": "approve"}]}), ANA)
     assert api.thinking_sent() == thinking
+
+
+@pytest.mark.filterwarnings("ignore:Skipping serialization")
+async def test_a_llama_index_run_saved_within_a_turn_holds_no_block_and_carries_on(serve, store, script):
+    async def confirm(ctx: Context) -> str:
+        """Ask the user."""
+        await ctx.wait_for_event(HumanResponseEvent, waiter_id="one", waiter_event=InputRequiredEvent())
+        return "Sure."
+
+    api, script.replies = serve(providers.Anthropic), [Call("confirm", {})]
+    app = FunctionAgent(llm=llama_index_model(api), tools=[confirm], streaming=False)
+    run = app.run(QUESTION, memory=li.TieredChatMemory(store, scope="ana"))
+    await anext(event async for event in run.stream_events() if isinstance(event, InputRequiredEvent))
+    saved = run.ctx.to_dict()
+    await run.cancel_run()
+    assert FACT not in json.dumps(saved)
+
+    run = app.run(ctx=Context.from_dict(app, saved))
+    await run.ctx.store.set("memory", li.TieredChatMemory(store, scope="ana"))
+    run.ctx.send_event(HumanResponseEvent())
+    await run
+    assert (copies_sent(api, FACT), api.thinking_sent()) == ([1, 1], [0, 0])
+    assert stored(store, tier="episodic") == turn(QUESTION)
 
 
 @pytest.mark.parametrize("host", ["middleware", "with_memory", "llama_index"])
