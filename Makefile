@@ -32,6 +32,7 @@ bench: .venv-bench/.ready $(READY)  ## Quality, speed and scale, beside the peer
 	.venv-bench/bin/python -m benchmarks.speed
 	.venv-bench/bin/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.caching
+	$(BIN)/python -m benchmarks.page
 
 test-versions: test-lowest test-newest  ## The tests on the lowest dependencies that we declare, and on the newest
 
