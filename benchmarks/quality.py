@@ -1,9 +1,12 @@
-"""How much of the labelled evidence reaches the prompt, within a token budget."""
+"""How much of the labelled evidence reaches the prompt, within a token budget.
+
+Our own data sets are in benchmarks/data. Public ones are used if their authors' files are under --folder.
+"""
 
 import argparse
+import json
 import random
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -14,25 +17,35 @@ from statistics import mean
 from typing import Any
 from unittest.mock import patch
 
-from benchmarks.common import CachedEmbedder, Item, notes, parser, table
+from benchmarks import datasets, scoring
+from benchmarks.common import CachedEmbedder, Item, notes, table
+from benchmarks.peers import Bm25, Cosine, Hybrid, Mem0, Peer
 from tiered_memory import TieredMemory
-from tiered_memory.models.embedder import as_embedder
+from tiered_memory.models.embedder import DEFAULT_MODEL
 from tiered_memory.models.reranker import RerankerLike, as_reranker
 from tiered_memory.recall import weights
 
-Figures = dict[str, Any]
-
-BUDGETS = {"locomo": [500, 2000], "locomo_facts": [250], "longmemeval": [1000], "prefeval": [150]}
-PEERS = {"mem0": "Mem0", "BM25": "Bm25", "Hybrid": "Hybrid"}
 OURS = "llm-tiered-memory"
-SIGNALS = {
-    "Words": ["WORDS"],
-    "Neighbouring turns": ["NEARBY_WORDS", "ANSWER"],
-    "Session or day": ["SESSION"],
-    "Named speaker": ["SPEAKER"],
-    "Named date": ["DATE"],
-    "User over assistant": ["NOT_ASSISTANT"],
-    "Place and form of a turn": ["OPENING", "STATEMENT"],
+PEERS: dict[str, type[Peer]] = {"Cosine": Cosine, "mem0": Mem0, "BM25": Bm25, "Hybrid": Hybrid}
+# A set that is not named here is scored at 500 tokens, with the default embedder.
+BUDGETS = {
+    "locomo": [500, 2000],
+    "locomo_facts": [250],
+    "longmemeval": [1000],
+    "prefeval": [150],
+    "chinese_facts": [250],
+}
+MODELS = {"everyday_other": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"}
+FIGURES = {
+    "evidence": ".3f",
+    "answer shown": ".3f",
+    "tokens": ".0f",
+    "over budget": ".0%",
+    "silent": ".2f",
+    "misled": ".2f",
+    "impersonal tokens": ".0f",
+    "profile found": ".2f",
+    "profile sound": ".2f",
 }
 CURVE = [125, 250, 500, 1000, 2000]
 
@@ -55,6 +68,9 @@ class Ours:
             self.now = datetime.fromisoformat(question["at"])
         return self.memory.context(question["q"], scope=scope, budget=budget).text
 
+    def profile(self, scope: str) -> list[str]:
+        return [fact.text for fact in self.memory.profile(scope=scope)]
+
     def close(self) -> None:
         self.memory.close()
 
@@ -65,64 +81,63 @@ def measure(
     system: str = OURS,
     *,
     budgets: Sequence[int] = (),
-    off_topic: Sequence[str] = (),
     model: str | None = None,
     reranker: "RerankerLike | None" = None,
-) -> list[Figures]:
+) -> list[scoring.Tally]:
     """The scorer's figures for each budget."""
-    embedder = CachedEmbedder(model) if model else CachedEmbedder()
+    embedder = CachedEmbedder(model or MODELS.get(data, DEFAULT_MODEL))
+    off_topic = Path(__file__).with_name("off_topic.txt").read_text(encoding="utf-8").splitlines()
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        if system == OURS:
-            subject = stack.enter_context(closing(Ours(folder, embedder, reranker)))
-        else:
-            subject = getattr(args.shared.tool("peers"), PEERS[system])(folder, embedder)
-        scopes = args.shared.scopes(data)[:: args.every]
-        figures: list[Figures] = args.shared.tool("score").score(
-            subject, scopes, budgets or BUDGETS[data], off_topic
+        subject: scoring.System = (
+            stack.enter_context(closing(Ours(folder, embedder, reranker)))
+            if system == OURS
+            else PEERS[system](folder, embedder)
         )
-        return figures
+        scopes = datasets.load(data, args.folder)[:: args.every]
+        return scoring.score(subject, scopes, budgets or BUDGETS.get(data, [500]), off_topic)
 
 
-def evidence(args: argparse.Namespace, **options: Any) -> Iterator[str]:
-    """A cell for each data set and budget."""
+def cell(tally: scoring.Tally, name: str) -> str:
+    return "" if (figure := tally.figure(name)) is None else format(figure, FIGURES[name])
+
+
+def summaries(args: argparse.Namespace, **options: Any) -> Iterator[str]:
+    """A cell for each data set and budget: the evidence, the tokens that it took, and the silence."""
     for data in args.data:
-        for row in measure(args, data, **options):
-            cell = f"{row['evidence']:.3f}" + (f" in {row['mean_tokens']}" if data == "prefeval" else "")
-            yield cell + ("" if row["silent_off_topic"] is None else f" ({row['silent_off_topic']:.2f})")
+        for tally in measure(args, data, **options):
+            yield f"{cell(tally, 'evidence')} in {cell(tally, 'tokens')} ({cell(tally, 'silent')})"
 
 
 def columns(args: argparse.Namespace) -> list[str]:
-    return [f"{data}, {budget:,}" for data in args.data for budget in BUDGETS[data]]
+    return [f"{data}, {budget:,}" for data in args.data for budget in BUDGETS.get(data, [500])]
 
 
 def peers(args: argparse.Namespace) -> None:
-    fields = ["evidence", "answer_shown", "mean_tokens", "over_budget", "silent_off_topic"]
     rows = (
-        [
-            f"{data}, {row['budget']:,}",
-            system,
-            *("" if row[field] is None else row[field] for field in fields),
-        ]
+        [f"{data}, {tally.budget:,}", system, *(cell(tally, name) for name in FIGURES)]
         for data in args.data
         for system in args.systems
-        for row in measure(args, data, system, off_topic=args.shared.off_topic())
+        for tally in measure(args, data, system)
     )
-    table(["Data, budget", "System", "Evidence", "Answer shown", "Tokens", "Over budget", "Silent"], rows)
-
-
-def silence(args: argparse.Namespace) -> None:
-    messages = Path(__file__).with_name("off_topic.txt").read_text(encoding="utf-8").splitlines()
-    rows = ([data, measure(args, data, off_topic=messages)[0]["silent_off_topic"]] for data in args.data)
-    table(["Data", f"Silent on {len(messages)} more messages"], rows)
+    table(["Data, budget", "System", *map(str.capitalize, FIGURES)], rows)
 
 
 def signals(args: argparse.Namespace) -> None:
+    """Each signal's weights are set to zero in turn, and the others are not fitted again."""
+
+    def without(signal: str) -> weights.Weights:
+        fitted = json.loads(weights.FILE.read_text(encoding="utf-8"))
+        for model in ("rank_passage", "rank_fact"):
+            fitted[model] = {
+                t: w for t, w in fitted[model].items() if weights.FEATURES[t.partition("*")[0]] != signal
+            }
+        return weights.Weights(fitted)
+
     def rows() -> Iterator[list[str]]:
-        yield ["Nothing", *evidence(args)]
-        for signal, names in SIGNALS.items():
-            with patch.multiple(weights, **dict.fromkeys(names, 0.0)):
-                yield [signal, *evidence(args)]
+        for signal in dict.fromkeys(["nothing", *weights.FEATURES.values()]):
+            with patch.object(weights, "shipped", return_value=without(signal)):
+                yield [signal, *summaries(args)]
 
     table(["Left out", *columns(args)], rows())
 
@@ -131,7 +146,7 @@ def follow_ups(args: argparse.Namespace) -> None:
     """LoCoMo's questions that name one speaker, turned into two kinds of follow-up."""
     found = defaultdict(list)
     with TieredMemory(embedder=CachedEmbedder()) as memory:
-        for scope in args.shared.scopes("locomo")[:: args.every]:
+        for scope in datasets.load("locomo", args.folder)[:: args.every]:
             memory.remember(scope["items"], scope=scope["scope"], tier="episodic")
             chat = memory.conversation(scope=scope["scope"])
             speakers, last_about = {item["speaker"] for item in scope["items"]}, {}
@@ -159,28 +174,14 @@ def follow_ups(args: argparse.Namespace) -> None:
 
 
 def embedders(args: argparse.Namespace) -> None:
-    def milliseconds(model: str) -> str:
-        embedder, questions = as_embedder(model), args.shared.questions()[:50]
-        embedder.query("Load the model.")
-        started = time.process_time()
-        for question in questions:
-            embedder.query(question)
-        return f"{(time.process_time() - started) * 1000 / len(questions):.0f} ms"
-
-    off_topic = args.shared.off_topic()
-    rows = (
-        [model, milliseconds(model), *evidence(args, model=model, off_topic=off_topic)]
-        for model in args.models
-    )
-    table(["Embedder (silence in brackets)", "A query", *columns(args)], rows)
+    table(["Embedder", *columns(args)], ([model, *summaries(args, model=model)] for model in args.models))
 
 
 def reranker(args: argparse.Namespace) -> None:
     model = as_reranker(args.reranker)
     scores = cache(lambda query, texts: model.scores(query, list(texts)))  # each budget asks the same again
     choices = {"None": None, args.reranker: lambda query, texts: scores(query, tuple(texts))}
-    rows = ([name, *evidence(args, reranker=choice)] for name, choice in choices.items())
-    table(["Reranker", *columns(args)], rows)
+    table(["Reranker", *columns(args)], ([name, *summaries(args, reranker=r)] for name, r in choices.items()))
 
 
 def plot(args: argparse.Namespace) -> None:
@@ -190,7 +191,9 @@ def plot(args: argparse.Namespace) -> None:
     axes = figure.subplots()
     for system in args.systems:
         rows = measure(args, "locomo", system, budgets=CURVE)
-        axes.plot([row["mean_tokens"] for row in rows], [row["evidence"] for row in rows], "o-", label=system)
+        axes.plot(
+            *([row.figure(name) or 0 for row in rows] for name in ("tokens", "evidence")), "o-", label=system
+        )
     axes.set(xscale="log", xlabel="Tokens in the prompt", ylabel="Share of the evidence", title="LoCoMo")
     axes.set_xticks(CURVE, [f"{budget:,}" for budget in CURVE])
     axes.minorticks_off()
@@ -200,16 +203,28 @@ def plot(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (peers, silence, signals, follow_ups, embedders, reranker, plot)}
-    options = parser(__doc__)
+    parts = {part.__name__: part for part in (peers, signals, follow_ups, embedders, reranker, plot)}
+    options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("part", nargs="?", choices=parts, default="peers")
-    options.add_argument("--data", nargs="+", choices=BUDGETS, default=list(BUDGETS))
+    options.add_argument(
+        "--folder", type=Path, default="../shared/data", help="where the public data sets are"
+    )
+    options.add_argument("--data", nargs="+", help="the sets to use; by default, all that are there")
     options.add_argument("--every", type=int, default=1, help="use every Nth scope")
     options.add_argument("--systems", nargs="+", choices=[OURS, *PEERS], default=[OURS, *PEERS])
     options.add_argument("--models", nargs="+", default=["sentence-transformers/all-MiniLM-L12-v2"])
     options.add_argument("--reranker", default="cross-encoder/ms-marco-MiniLM-L6-v2")
     options.add_argument("--output", default="docs/evidence.png", help="where the plot goes")
     args = options.parse_args()
+    present = datasets.available(args.folder)
+    needed = ["locomo"] if args.part in ("follow_ups", "plot") else args.data or ()
+    if absent := [name for name in needed if name not in present]:
+        options.error(
+            f"found no {' or '.join(absent)} under {args.folder}. These are there: {', '.join(present)}"
+        )
+    if args.data is None and (skipped := [name for name in datasets.PUBLIC if name not in present]):
+        print(f"Skipping the public sets that are not under {args.folder}: {', '.join(skipped)}")
+    args.data = args.data or present
     parts[args.part](args)
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-from tiered_memory.conversation.text import without_blocks
+from tiered_memory.recall.prompt import without_blocks
 
 MAX_OBSERVATION: Final = 1_000
 

@@ -7,9 +7,10 @@ roles. So by default the block goes at the very end, with the user's message.
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, Literal, Protocol, TypeAlias, TypedDict, TypeVar
 
-from tiered_memory.conversation.text import Content, holds_block, mended, own_words, part_text, text_of
+from tiered_memory.conversation.text import Content, mended, own_words, part_text, text_of
 from tiered_memory.conversation.turns import NO_ANSWER, Part, Said
 from tiered_memory.errors import InvalidInputError
+from tiered_memory.recall.prompt import holds_block
 
 M = TypeVar("M")
 Placement: TypeAlias = Literal["user", "system"]

@@ -4,11 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, Final, TypeAlias
 
-from tiered_memory.recall.prompt import CLOSING, OPENING
+from tiered_memory.recall.prompt import holds_block, without_blocks
 
 Content: TypeAlias = str | list[Any]
 
-_MARK = OPENING.strip()
 
 _TAG: Final = "think|thinking|thought|reasoning"
 _OPENS_WITH_REASONING: Final = re.compile(rf"\s*(<({_TAG})>|\[THINK\])")
@@ -35,16 +34,6 @@ def part_text(part: object) -> str | None:
     elif getattr(part, "type", None) == "text":  # an SDK's own class
         part = getattr(part, "text", None)
     return part if isinstance(part, str) else None
-
-
-def holds_block(text: str) -> bool:
-    return _MARK in text
-
-
-def without_blocks(text: str) -> str:
-    """A model or a tool may repeat a recalled block, and a recall must never be stored again."""
-    first, *rest = text.split(_MARK)
-    return first + "".join(part.split(CLOSING, 1)[-1] for part in rest)
 
 
 def own_words(text: str) -> str:

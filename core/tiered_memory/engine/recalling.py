@@ -1,18 +1,24 @@
 """Recalling, which counts as a use and never writes to Chroma."""
 
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import tzinfo
 from functools import partial
+from typing import Any
 
 from tiered_memory.engine import Engine, Snapshot
 from tiered_memory.engine.shared import Use
 from tiered_memory.entry import Address, Entry, to_datetime
+from tiered_memory.facts.profile import Profile
 from tiered_memory.filters import Filter
-from tiered_memory.recall import search
-from tiered_memory.recall.search import Block, Match, Search
-from tiered_memory.records import Context, Explanation, Hit, Hits
+from tiered_memory.recall import query as reading
+from tiered_memory.recall import search, weights
+from tiered_memory.recall.dates import Calendar
+from tiered_memory.recall.search import Block, Match, Scopes, Search, Source
+from tiered_memory.records import Context, Explanation, Hit, Hits, Miss
+
+_MISSES = 5
 
 
 @dataclass(frozen=True)
@@ -32,13 +38,10 @@ class Query:
 def recall(
     engine: Engine, query: Query, k: int, *, count_use: bool = True, snapshot: Snapshot | None = None
 ) -> list[Hit]:
-    started, prepared = time.perf_counter(), _prepare(engine, query)
-    snapshot = snapshot or engine.snapshot(query.address)
-    matches = search.best(snapshot.index, *_narrow(engine, snapshot, query, prepared), k)
-    uses = engine.count_uses(snapshot, [match.entry.id for match in matches]) if count_use else {}
-    if count_use:
-        engine.report("recall", query.address, list(uses), started)
-    return Hits(_hits(matches, query.address.scope, uses), scope_is_empty=snapshot.is_empty)
+    started, snapshot = time.perf_counter(), snapshot or engine.snapshot(query.address)
+    matches = search.best(*_prepare(engine, snapshot, query), k)
+    uses = _count_uses(engine, snapshot, matches, started) if count_use else {}
+    return Hits(_hits(matches, query.address.scope, uses), scope_is_empty=snapshot.is_empty and not matches)
 
 
 def context(
@@ -46,66 +49,136 @@ def context(
 ) -> Context:
     """A caller that has just read the scope gives its `snapshot`, which saves a request to a server."""
     started, snapshot = time.perf_counter(), snapshot or engine.snapshot(query.address)
-    block = _block(engine, snapshot, query, budget, k)
-    uses = engine.count_uses(snapshot, [match.entry.id for match in block.matches])
-    engine.report("recall", query.address, list(uses), started, block.tokens)
-    return replace(_context(block, query.address.scope, uses, budget), _scope_is_empty=snapshot.is_empty)
+    block, _ = search.fit(*_prepare(engine, snapshot, query), budget, engine.options.count_tokens)
+    block = _limited(block, k, budget)
+    uses = _count_uses(engine, snapshot, block.matches, started, block.tokens)
+    return _context(block, query.address.scope, uses, snapshot.is_empty, budget)
 
 
 def explain(engine: Engine, query: Query, budget: int, k: int | None) -> Explanation:
-    snapshot = engine.snapshot(query.address)
-    found = _context(_block(engine, snapshot, query, budget, k), query.address.scope, {}, budget)
-    return Explanation.of(replace(found, _scope_is_empty=snapshot.is_empty), [])
+    snapshot, scope = engine.snapshot(query.address), query.address.scope
+    block, selection = search.fit(*_prepare(engine, snapshot, query), budget, engine.options.count_tokens)
+    block = _limited(block, k, budget)
+    misses = [
+        Miss(**_fields(match, scope), reason=reason)
+        for match, reason in selection.misses(block.matches, _MISSES)
+    ]
+    return Explanation.of(_context(block, scope, {}, snapshot.is_empty, budget), misses)
 
 
-def _block(engine: Engine, snapshot: Snapshot, query: Query, budget: int, k: int | None) -> Block:
-    narrowed = _narrow(engine, snapshot, query, _prepare(engine, query))
-    block = search.fit(snapshot.index, *narrowed, budget, engine.options.count_tokens)
+def rank(
+    engine: Engine,
+    text: str,
+    snapshots: Sequence[Snapshot],
+    k: int,
+    *,
+    accept: Callable[[Entry], bool] | None = None,
+) -> list[Hit]:
+    """The best `k` memories of any scopes, in order, with no gate, no thinning and no use counted."""
+    if not snapshots:
+        return []
+    query, sources = Query(snapshots[0].address, text), []
+    for number, snapshot in enumerate(snapshots):
+        source = _source(engine, snapshot, query, str(number))
+        if accept is not None:
+            for row in source.allowed.nonzero()[0].tolist():
+                source.allowed[row] = accept(source.index.entry_at(row))
+        sources.append(source)
+    matches = search.in_order(sources, _search(engine, snapshots[0], query), k)
+    scopes = (snapshots[int(match.shared or 0)].address.scope for match in matches)
+    return [
+        Hit(**_fields(match, None) | {"scope": scope}) for match, scope in zip(matches, scopes, strict=True)
+    ]
+
+
+def profile_of(engine: Engine, snapshot: Snapshot) -> Profile:
+    return snapshot.index.profile(engine.options.embedder, noticed=engine.settings.notice_facts)
+
+
+def _search(engine: Engine, snapshot: Snapshot, query: Query) -> Search:
+    options, index, fitted = engine.options, snapshot.index, weights.shipped()
+    calendar = Calendar(engine.clock(), query.timezone or options.timezone)
+    now = calendar.now(index.latest_offset)
+    question = reading.read(
+        query.text,
+        query.lead_up,
+        embedder=options.embedder,
+        profile=profile_of(engine, snapshot),
+        now=now,
+        weights=fitted,
+    )
+    return Search(question, calendar, fitted, query.threshold, query.as_of, query.session, options.reranker)
+
+
+def _prepare(engine: Engine, snapshot: Snapshot, query: Query) -> tuple[Scopes, Search]:
+    names = [name for name in dict.fromkeys(query.shared) if name != query.address.scope]
+    shared = [
+        _source(engine, engine.snapshot(query.address._replace(scope=name)), query, name) for name in names
+    ]
+    everything = own = _source(engine, snapshot, query)
+    if query.hidden:
+        own = own._replace(allowed=own.allowed & own.index.select(Filter(), query.as_of, query.hidden))
+    return Scopes(own, shared, _scratch(snapshot, query), everything), _search(engine, snapshot, query)
+
+
+def _source(engine: Engine, snapshot: Snapshot, query: Query, shared: str | None = None) -> Source:
+    engine.check_embedder_of(snapshot)
+    allowed = snapshot.index.select(query.filter, query.as_of, snapshot.expired())
+    return Source(snapshot.index, profile_of(engine, snapshot), allowed, shared)
+
+
+def _scratch(snapshot: Snapshot, query: Query) -> list[Entry]:
+    """The working memories that the query may see."""
+    found = []
+    for id, versions in snapshot.scratch.items():
+        held = [v for v in versions if query.as_of is None or v.valid_from <= query.as_of]
+        if held and id not in query.hidden and snapshot.get(id) and not versions[-1].withheld:
+            found.append(held[-1])
+    return [
+        e
+        for e in found
+        if query.filter.matches(e) and (query.session is None or e.session in (None, query.session))
+    ]
+
+
+def _limited(block: Block, k: int | None, budget: int) -> Block:
     return block if k is None else block.best(k).within(budget)
 
 
-def _context(block: Block, scope: str | None, uses: dict[str, Use], budget: int) -> Context:
+def _count_uses(
+    engine: Engine, snapshot: Snapshot, matches: Sequence[Match], started: float, tokens: int | None = None
+) -> dict[str, Use]:
+    """A shared scope is only read, so its memories count no use."""
+    ids = list(dict.fromkeys(match.entry.id for match in matches if match.shared is None))
+    uses = engine.count_uses(snapshot, ids)
+    engine.report("recall", snapshot.address, ids, started, tokens)
+    return uses
+
+
+def _context(block: Block, scope: str | None, uses: dict[str, Use], is_empty: bool, budget: int) -> Context:
     """With partials rather than closures, so that a cache or another process can be handed it."""
     block = block.within(budget)
-    hits, refit = partial(_hits, block.matches, scope, uses), partial(_context, block, scope, uses)
-    return Context(block.text, block.tokens, budget, hits, refit)
+    hits, refit = partial(_hits, block.matches, scope, uses), partial(_context, block, scope, uses, is_empty)
+    return Context(block.text, block.tokens, budget, hits, refit, _scope_is_empty=is_empty and not block.text)
 
 
-def _prepare(engine: Engine, query: Query) -> Search:
-    return search.prepare(
-        query.text,
-        embedder=engine.options.embedder,
-        now=engine.now(),
-        filter=query.filter,
-        threshold=query.threshold,
-        as_of=query.as_of,
-        lead_up=query.lead_up,
-        reranker=engine.options.reranker,
-    )
-
-
-def _narrow(engine: Engine, snapshot: Snapshot, query: Query, prepared: Search) -> tuple[list[Entry], Search]:
-    """The scratch that the query may see, and the search without what it may not."""
-    engine.check_embedder_of(snapshot)
-    hidden = {*snapshot.expired(), *query.hidden}
-    scratch = []
-    for id, versions in snapshot.scratch.items():
-        held = [v for v in versions if query.as_of is None or v.valid_from <= query.as_of]
-        if held and id not in hidden and (query.session is None or held[-1].session in (None, query.session)):
-            scratch.append(held[-1])
-    return scratch, replace(prepared, exclude=hidden) if hidden else prepared
-
-
-def _hits(matches: Sequence[Match], scope: str | None, uses: dict[str, Use]) -> list[Hit]:
+def _hits(matches: Sequence[Match], scope: str | None, uses: Mapping[str, Use]) -> list[Hit]:
     hits = Hits()
     for match in matches:
-        fields = match.entry.record_fields(scope)
-        if use := uses.get(match.entry.id):
+        fields = _fields(match, scope)
+        if match.shared is None and (use := uses.get(match.entry.id)):
             fields["access_count"] += use.recalls
             fields["accessed_at"] = to_datetime(use.at)
-        hits.append(
-            Hit(
-                **fields, score=match.score, similarity=match.similarity, why=match.why, excerpt=match.excerpt
-            )
-        )
+        hits.append(Hit(**fields))
     return hits
+
+
+def _fields(match: Match, scope: str | None) -> dict[str, Any]:
+    """The arguments of a `Hit`."""
+    fields = match.entry.record_fields(scope if match.shared is None else match.shared)
+    return fields | {
+        "score": match.score,
+        "similarity": match.similarity,
+        "why": match.why,
+        "excerpt": match.excerpt,
+    }

@@ -74,6 +74,7 @@ class Chance:
 @dataclass(frozen=True, slots=True)
 class Calibration:
     baseline: float  # the cosine of unrelated texts
+    spread: float  # and its standard deviation
     drift: Vectors  # the part of a question's vector that says only that it is a question
     common: Vectors  # and a part of what all statements share, which some questions resemble
     latin: Chance  # with both of those taken out
@@ -94,7 +95,7 @@ class Calibration:
         baseline, spread = float(cosines.mean()), float(cosines.std())
         if np.vecdot(echoes, statements[: len(ECHOES)]).mean() <= baseline + 1.5 * spread + 0.001:
             fake = Chance(0.0, max(spread, 0.1), blind=True)
-            return cls(0.0, np.zeros_like(questions[0]), np.zeros_like(questions[0]), fake, fake)
+            return cls(0.0, fake.spread, np.zeros_like(questions[0]), np.zeros_like(questions[0]), fake, fake)
         # The more alike a model finds all texts, the more some statements resemble every question.
         share = np.float32(np.clip(1.4 * baseline, 0, 1))
         drift, common = questions.mean(0) * share, statements.mean(0) * (0.3 * share)
@@ -102,8 +103,8 @@ class Calibration:
         latin = Chance(float(unrelated.mean()), max(float(unrelated.std()), (1 - baseline) / 25))
         pairs = foreign[0::2], foreign[1::2]
         if np.vecdot(*pairs).mean() < baseline + 4 * max(spread, latin.spread):
-            return cls(baseline, drift, common, latin, latin)
+            return cls(baseline, spread, drift, common, latin, latin)
         unread = Chance(
             float(np.vecdot(pairs[0] - drift, pairs[1] - common).mean()), 5 * latin.spread, blind=True
         )
-        return cls(baseline, drift, common, latin, unread)
+        return cls(baseline, spread, drift, common, latin, unread)

@@ -25,31 +25,9 @@ CONTRASTS = _set(
 )
 # And two that differ only in these say the same.
 FILLER = _set(
-    """a an the am is are be has have do does m s i me my user it that of in at on for very really quite lot
-    much currently always still"""
+    "a an the am is are be m s i me my user it that very really quite lot much currently always still"
 )
 LIKING = _set("like likes love loves enjoy enjoys adore adores prefer prefers preference fan fond")
-
-# These read a message's words, each followed by one space.
-SMALL_TALK = re.compile(
-    r"(?:(?:ok(?:ay)?|thanks?(?: you)?(?: so much| very much| a lot)?|thx|cheers|please|sorry|yes|yeah|yep|no"
-    r"|nope|sure|(?:hi|hello|hey)(?: there)?|(?:good)?bye|good (?:morning|evening|night)|never ?mind|continue"
-    r"|how are you(?: doing| today)?|what s up"
-    r"|go (?:on|ahead)|got it|i see|sounds good|great|cool|nice|perfect|alright|wow|hmm+|lol|haha) )+"
-)
-FOLLOW_UP = re.compile(
-    r"^(?:and|but|also|what about|how about|what else|why not) |^why $|\b(?:that|there|this|one|it|them) $"
-    r"|\b(?:he|him|his|she|her|hers|else)\b|^(?:\w+ ){0,4}(?:they|them|their|it|its|those|these)\b"
-)
-EMPTY_IT = re.compile(
-    r"\b(?:time|day|date) is it\b|\bit (?:\w+ ){0,2}(?:rain|snow)|\bit (?:\w+ )?\w+ (?:that|to) \w"
-)
-ASKS_ASSISTANT = re.compile(
-    r"\byou (?:\w+ed|said|told|gave|wrote|made)\b|\b(?:did|have) you\b|\b(?:your|our|we|assistant)\b"
-)
-ABOUT_ME = re.compile(
-    r"\b(?:know|remember|recall|learn\w*|tell me|told you) (?:\w+ )?about (?:me|myself) |^who am i $"
-)
 
 PAST = _set("did was were had happened said told")
 LOOKS_AHEAD = re.compile(

@@ -1,345 +1,471 @@
-"""One scope's memories in RAM, as the arrays that ranking reads. An index never changes once it is shared."""
+"""One scope's memories in RAM, as the arrays that ranking reads. An index never changes."""
 
 import copy
 import sys
-from array import array
-from bisect import bisect_left
-from collections.abc import Collection, Hashable, Iterable
+import threading
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tiered_memory.entry import FOREVER, Entry, Vectors
+from tiered_memory.facts.profile import Profile
 from tiered_memory.filters import Filter
-from tiered_memory.recall import standing
+from tiered_memory.models.embedder import Embedder
 from tiered_memory.recall.dates import DAY
 from tiered_memory.recall.passages import is_name
 from tiered_memory.recall.postings import Postings
-from tiered_memory.recall.terms import marks, terms, words
+from tiered_memory.recall.priors import use
+from tiered_memory.recall.terms import QUESTION_MARKS, words
 from tiered_memory.records import Tier
 
+T = TypeVar("T")
 Key: TypeAlias = tuple[str, int]
-Name = TypeVar("Name", bound=Hashable)
+Reader: TypeAlias = tuple[Embedder, bool]  # and whether it heeds noticed facts
+Mask: TypeAlias = NDArray[np.bool_]
+Numbers: TypeAlias = NDArray[np.intp]
 
-NONE = -1  # no slot, or no group
-_REMOVED = -FOREVER  # as an `until`: it held at no time
+NONE = -1  # no row, or no group
 _TIERS = {tier: code for code, tier in enumerate(Tier)}
-_EMPTY_BYTES = 2_500
-_ENTRY_BYTES = 700  # an Entry with its numbers and short strings, and its place in our lists and dicts
-_SPAN_BYTES = 120
-_GROUP_BYTES = 300
-
-_FIELDS = np.dtype(
-    [
-        *((name, np.int64) for name in ("at", "valid_from", "until", "expires_at", "tier")),
-        *((name, np.float64) for name in ("importance", "use")),
-        ("withheld", np.bool_),
-    ]
-)
-_LINKS = np.dtype(
-    [
-        *((name, np.intp) for name in ("first_row", "speaker", "thread", "previous", "next")),
-        *((name, np.float64) for name in ("kind", "kind_and_role")),
-        *((name, np.bool_) for name in ("turn", "asks", "reply")),
-    ],
-    align=True,
-)
-_ROWS = np.dtype([("slot", np.intp), ("marks", np.int64)])
+_NEAR_THE_END = 120  # characters, within which a question is one that the next turn answers
+_EMPTY_BYTES = 6_000
+_ENTRY_BYTES = 800  # an Entry with its numbers and short strings, and its place in our lists and dicts
+_ROW_BYTES = 300  # a span, its links and its line's cost
+_GROUP_BYTES = 200
 
 
-class Groups(Generic[Name]):
-    """Numbers the speakers, or the threads of conversation, and keeps the slots of each in order."""
+class Columns(NamedTuple):
+    """What is known of each row. Most of it is known of the row's memory, and repeated for each passage."""
 
-    def __init__(self) -> None:
-        self.members: dict[Name, tuple[int, array[int]]] = {}
-        self.numbered = 0
+    at: Numbers
+    valid_from: Numbers
+    until: Numbers  # when a newer version displaced it
+    expires_at: Numbers
+    seq: Numbers
+    tier: Numbers
+    speaker: Numbers  # if they have a name
+    thread: Numbers  # what it was told along with: its session, or failing that its day
+    live: Mask  # not removed
+    withheld: Mask
+    pinned: Mask
+    turn: Mask
+    assistant: Mask
+    asks: Mask
+    ends_asking: Mask
+    importance: Vectors
+    use: Vectors
+    passage: Numbers  # which of its memory's passages it is
+    size: Numbers  # in UTF-8 bytes
+    lasting: Vectors  # how surely it holds a noticed fact
 
-    def join(self, name: Name | None, slot: int) -> tuple[int, int]:
-        """The group's number, and the slot that joined it before this one."""
-        if name is None:
-            return NONE, NONE
-        if name not in self.members:
-            self.members[name] = self.numbered, array("i")
-            self.numbered += 1
-        number, slots = self.members[name]
-        slots.append(slot)
-        return number, slots[-2] if len(slots) > 1 else NONE
 
-    def size(self, name: Name | None) -> int:
-        return 0 if name is None else len(self.members[name][1])
+_TYPES = (*[np.int64] * 8, *[np.bool_] * 7, np.float32, np.float32, np.int64, np.int64, np.float32)
+_NO_COLUMNS = Columns(*(np.zeros(0, kind) for kind in _TYPES))
 
-    def leave(self, name: Name | None, slot: int) -> None:
-        if name is not None:
-            slots = self.members[name][1]
-            del slots[bisect_left(slots, slot)]
-            if not slots:
-                del self.members[name]
+
+class Links(NamedTuple):
+    """Each row's place in its conversation."""
+
+    previous: Numbers  # the last row of the turn before it
+    next: Numbers  # the first row of the turn after it
+    place: Numbers  # how many turns came before it
+
+
+class _Matrix:
+    """Vectors with room to grow. Indexes share one, and each reads only the rows that it had."""
+
+    def __init__(self, vectors: Vectors, used: int) -> None:
+        self.vectors, self._used, self._lock = vectors, used, threading.Lock()
+
+    def extended(self, rows: int, more: Vectors) -> "_Matrix":
+        """The first `rows` and then `more`. Only the first index to ask may write into the spare room."""
+        size = rows + len(more)
+        with self._lock:
+            if rows == self._used and size <= len(self.vectors):
+                self.vectors[rows:size], self._used = more, size
+                return self
+        if not rows:
+            return _Matrix(more, size)
+        grown = np.empty((size + size // 4, more.shape[1]), np.float32)
+        grown[:rows], grown[rows:size] = self.vectors[:rows], more
+        return _Matrix(grown, size)
+
+
+class _once(Generic[T]):
+    """Like `cached_property`, which on Python 3.11 makes every index wait while one works its value out."""
+
+    def __init__(self, work: "Callable[[ScopeIndex], T]") -> None:
+        self._work = work
+
+    def __get__(self, index: "ScopeIndex", owner: object) -> T:
+        value = vars(index)[self._work.__name__] = self._work(index)
+        return value
 
 
 class ScopeIndex:
-    """Each version of a memory has a slot, and each of its passages a row. A slot's rows are adjacent."""
+    """Each passage of each version of a memory has a row. A version's rows are adjacent."""
 
     def __init__(self) -> None:
-        self._reset()
-
-    def _reset(self) -> None:
-        self.entries: dict[int, Entry] = {}  # by slot
-        self.pinned: set[int] = set()
+        self.columns = _NO_COLUMNS
         self.postings = Postings()
-        self.speakers: Groups[tuple[str, ...]] = Groups()
-        self.threads: Groups[Hashable] = Groups()
-        self.slots = self.rows = 0  # in use, counting those of removed memories
-        self.passages = self.turns = 0  # of the memories that are here
-        self._slot_of: dict[Key, int] = {}
+        self.speakers: dict[str, int] = {}
+        self.threads: dict[Hashable, int] = {}
+        self.passages = 0  # rows, less those of removed memories
+        self.vector_sum: NDArray[np.float64] = np.zeros(1)
+        self._entries: list[Entry | None] = []  # by row
+        self._row_of: dict[Key, int] = {}  # a version's first
         self._current: dict[str, int] = {}
-        self._fields = np.zeros(0, _FIELDS)
-        self._links = np.zeros(0, _LINKS)
-        self._vectors: Vectors = np.zeros((0, 0), np.float32)
-        self._rows = np.zeros(0, _ROWS)
-        self._vector_sum = np.zeros(0)
+        self._matrix = _Matrix(np.zeros((0, 0), np.float32), 0)
         self._entry_bytes = 0
-        self._first_expiry = FOREVER  # none is earlier
-        self._counter: object = None
-        self._line_costs: dict[Key, int] = {}
+        self._profiles: dict[Reader, Profile] = {}
+        self._readers: set[Reader] = set()  # of this index, and of all that it came from or leads to
+        self._line_costs: dict[object, dict[Hashable, int]] = {}
 
-    def changed(self, puts: Iterable[tuple[Entry, int]], removes: Iterable[Key] = ()) -> "ScopeIndex":
-        """A new index. Each put is a version, and when a newer one displaced it."""
-        index = copy.copy(self)
-        for name, value in vars(self).items():
-            if isinstance(value, dict | set | np.ndarray):
-                setattr(index, name, value.copy())
-        index.postings, index.speakers, index.threads = copy.deepcopy(
-            (self.postings, self.speakers, self.threads)
-        )
+    def changed(
+        self, puts: Iterable[tuple[Entry, int]], removes: Iterable[Key] = (), vectors: Vectors | None = None
+    ) -> "ScopeIndex":
+        """A new index. Each put is a version, and when a newer one displaced it.
+
+        A put with no vectors keeps those that its key has. The puts of new versions may instead come with
+        `vectors`: those of all their passages, in order, which the index then owns.
+        """
+        puts, removes = list(puts), [key for key in removes if key in self._row_of]
+        same, new = [], []
         for entry, until in puts:
-            index._put(entry, until)
-        for key in removes:
-            index._remove(key)
+            held = self._row_of.get(entry.key)
+            (same if held is not None and self._has_rows_of(entry) else new).append((entry, until))
+        if vectors is None and new:
+            vectors = np.concatenate(
+                [self.vectors(e.key) if e.vectors is None else e.vectors for e, _ in new]
+            )
+
+        index = self._copy()
+        index._remove([*removes, *(entry.key for entry, _ in new if entry.key in self._row_of)])
+        index._describe_again(same)
+        if vectors is not None and new:
+            index._append(new, vectors)
+        if 2 * index.passages < len(index._entries):
+            index._reclaim()
+        current = [entry for entry, until in puts if until == FOREVER]
+        gone = {id for id, _ in removes if id not in index._current}
+        index._profiles = {
+            reader: index._caught_up(self._profile(reader), reader, current, gone)
+            for reader in tuple(self._readers)
+        }
         return index
 
-    def _put(self, entry: Entry, until: int = FOREVER) -> None:
-        """Add a version, or replace the one with its key. `until` is when a newer one displaced it."""
-        slot, vectors = self._slot_of.get(entry.key), entry.vectors
-        if vectors is not None:
-            entry = replace(entry, vectors=None)
-        if slot is not None and _indexed(self.entries[slot]) == _indexed(entry):
-            self._entry_bytes -= _size(self.entries[slot])
-            if vectors is not None:
-                self._set_vectors(self.rows_of(slot), vectors)
-        else:
-            vectors = self.vectors(entry.key) if vectors is None else vectors
-            self._remove(entry.key)
-            slot = self._append(entry, vectors)
-        self.entries[slot] = entry
-        self._entry_bytes += _size(entry)
-        expires_at = FOREVER if entry.expires_at is None else entry.expires_at
-        self._first_expiry = min(self._first_expiry, expires_at)
-        self._fields[slot] = (
-            entry.at,
-            entry.valid_from,
-            until,
-            expires_at,
-            _TIERS[entry.tier],
-            standing.importance(entry),
-            standing.use(entry),
-            entry.withheld,
-        )
-        (self.pinned.add if entry.pinned else self.pinned.discard)(slot)
-        if until == FOREVER:
-            self._current[entry.id] = slot
-        elif self._current.get(entry.id) == slot:
-            del self._current[entry.id]
-
-    def _remove(self, key: Key) -> None:
-        slot = self._slot_of.pop(key, None)
-        if slot is None:
-            return
-        self._line_costs.pop(key, None)
-        rows = self.rows_of(slot)
-        entry = self.entries.pop(slot)
-        for row, text in enumerate(_passages(entry), rows.start):
-            self.postings.remove(row, terms(text, words(text)))
-        self._set_vectors(rows, np.zeros_like(self._vectors[rows]))
-        self._unlink(slot, entry)
-        self._fields[slot] = 0
-        self._fields["until"][slot] = _REMOVED
-        self.pinned.discard(slot)
-        if self._current.get(entry.id) == slot:
-            del self._current[entry.id]
-        self.passages -= len(entry.spans)
-        self.turns -= standing.is_turn(entry)
-        self._entry_bytes -= _size(entry)
-        if self.passages < self.rows / 2:
-            self._reclaim()
+    def profile(self, embedder: Embedder, *, noticed: bool = True) -> Profile:
+        """The scope's facts, or without `noticed` only those that the application stored."""
+        self._readers.add((embedder, noticed))
+        return self._profile((embedder, noticed))
 
     def entry(self, key: Key) -> Entry:
-        return self.entries[self._slot_of[key]]
+        return self.entry_at(self._row_of[key])
+
+    def entry_at(self, row: int) -> Entry:
+        entry = self._entries[row]
+        assert entry is not None, "a removed row is never selected"
+        return entry
+
+    def rows_of(self, key: Key) -> slice:
+        first = self._row_of[key]
+        return slice(first, first + len(self.entry_at(first).spans))
+
+    def row_at(self, key: Key, offset: int) -> int:
+        """The row of the passage that holds this offset in a version's text."""
+        first = self._row_of[key]
+        spans = self.entry_at(first).spans
+        return first if len(spans) == 1 else first + max(bisect_right(spans, (offset, FOREVER)) - 1, 0)
 
     def vectors(self, key: Key) -> Vectors:
-        return self._vectors[self.rows_of(self._slot_of[key])].copy()
+        return self.matrix[self.rows_of(key)].copy()
 
     def expired(self, now: int) -> list[Entry]:
         if now < self._first_expiry:
             return []
-        due = (self.fields["expires_at"] <= now) & (self.fields["until"] == FOREVER)
-        return [self.entries[slot] for slot in due.nonzero()[0].tolist()]
+        columns = self.columns
+        due = (columns.expires_at <= now) & (columns.until == FOREVER) & columns.live & (columns.passage == 0)
+        return [self.entry_at(row) for row in due.nonzero()[0].tolist()]
 
-    @property
-    def nbytes(self) -> int:
-        arrays = (self._fields, self._links, self._vectors, self._rows, self._vector_sum)
-        groups = len(self.speakers.members) + len(self.threads.members)
-        held = self._entry_bytes + self.postings.nbytes + groups * _GROUP_BYTES
-        return _EMPTY_BYTES + held + sum(array.nbytes for array in arrays)
+    def select(self, filter: Filter, as_of: int | None, exclude: Collection[str]) -> Mask:
+        """For each row, whether a search may return it."""
+        columns = self.columns
+        if as_of is None:
+            chosen = self._recallable.copy()
+            for id in exclude:
+                if id in self._current:
+                    chosen[self.rows_of(self.entry_at(self._current[id]).key)] = False
+        else:
+            chosen = columns.live & (columns.valid_from <= as_of) & (as_of < columns.until)
+            # What the user asked to forget stays withheld in its earlier versions too.
+            withheld = (columns.withheld & columns.live).nonzero()[0].tolist()
+            if hidden := {*exclude, *(self.entry_at(row).id for row in withheld)}:
+                chosen &= np.array(
+                    [entry is not None and entry.id not in hidden for entry in self._entries], bool
+                )
+        if filter.tiers is not None:
+            chosen &= np.array([tier in filter.tiers for tier in _TIERS])[columns.tier]
+        if filter.since is not None:
+            chosen &= columns.at >= filter.since
+        if filter.until is not None:
+            chosen &= columns.at <= filter.until
+        if filter.where or filter.session is not None or filter.participant is not None or filter.origin:
+            verdicts: dict[tuple[str | None, ...], bool] = {}  # many entries share these, and JSON is slow
+            for row in chosen.nonzero()[0].tolist():
+                entry = self.entry_at(row)
+                case = entry.session, entry.metadata, entry.episode, entry.origin
+                if case not in verdicts:
+                    verdicts[case] = filter.matches(entry)
+                chosen[row] = verdicts[case]
+        return chosen
 
-    @property
-    def fields(self) -> NDArray[Any]:
-        return self._fields[: self.slots]
-
-    @property
-    def links(self) -> NDArray[Any]:
-        return self._links[: self.slots]
+    def line_costs(self, counter: object) -> dict[Hashable, int]:
+        """Where packing keeps what this counter said of each line, since counting is slow."""
+        costs = self._line_costs.get(counter)
+        if costs is None or len(costs) > 2 * len(self._entries) + 16:
+            self._line_costs.clear()
+            costs = self._line_costs[counter] = {}
+        return costs
 
     @property
     def matrix(self) -> Vectors:
         """The vector of each row."""
-        return self._vectors[: self.rows]
+        return self._matrix.vectors[: len(self._entries)]
 
     @property
-    def row_fields(self) -> NDArray[Any]:
-        return self._rows[: self.rows]
-
-    @property
-    def vector_sum(self) -> NDArray[np.float64]:
-        return self._vector_sum
-
-    def line_costs(self, counter: object) -> dict[Key, int]:
-        """Where packing keeps what this counter said of each memory's line, since counting is slow."""
-        if counter != self._counter:
-            self._counter, self._line_costs = counter, {}
-        return self._line_costs
-
-    def rows_of(self, slot: int) -> slice:
-        first = int(self._links["first_row"][slot])
-        return slice(first, first + len(self.entries[slot].spans))
-
-    def best_product(self, slot: int, vector: Vectors) -> float:
-        return float(max(np.vecdot(self._vectors[self.rows_of(slot)], vector).tolist()))
-
-    def select(self, filter: Filter, as_of: int | None, exclude: Collection[str]) -> NDArray[np.bool_]:
-        """For each slot, whether a search may return it."""
-        fields = self.fields
-        chosen: NDArray[np.bool_]
-        if as_of is None:
-            chosen = fields["until"] == FOREVER
-            if exclude:
-                chosen[[self._current[id] for id in exclude if id in self._current]] = False
-        else:
-            chosen = (fields["valid_from"] <= as_of) & (as_of < fields["until"])
-            if exclude := set(exclude):
-                chosen[[slot for slot, entry in self.entries.items() if entry.id in exclude]] = False
-        chosen &= ~fields["withheld"]
-        if filter.tiers is not None:
-            chosen &= np.array([tier in filter.tiers for tier in _TIERS])[fields["tier"]]
-        if filter.since is not None:
-            chosen &= fields["at"] >= filter.since
-        if filter.until is not None:
-            chosen &= fields["at"] <= filter.until
-        if filter.where or filter.session is not None or filter.participant or filter.origin:
-            verdicts: dict[tuple[str | None, ...], bool] = {}  # many entries share these, and JSON is slow
-            for slot in chosen.nonzero()[0].tolist():
-                entry = self.entries[slot]
-                case = entry.session, entry.metadata, entry.episode, entry.origin
-                if case not in verdicts:
-                    verdicts[case] = filter.matches(entry)
-                chosen[slot] = verdicts[case]
-        return chosen
-
-    def _append(self, entry: Entry, vectors: Vectors) -> int:
-        slot, rows = self.slots, slice(self.rows, self.rows + len(entry.spans))
-        if not slot:
-            self._vectors, self._vector_sum = np.zeros_like(vectors), np.zeros(vectors.shape[1])
-        self._fields, self._links = _grown(self._fields, slot + 1), _grown(self._links, slot + 1)
-        self._vectors, self._rows = _grown(self._vectors, rows.stop), _grown(self._rows, rows.stop)
-        self._set_vectors(rows, vectors)
-        speaker, _ = self.speakers.join(_speaker(entry), slot)
-        thread, previous = self.threads.join(_thread(entry), slot)
-        turn = standing.is_turn(entry)
-        kind = standing.kind(entry, self.threads.size(_thread(entry)))
-        previous = previous if turn else NONE
-        asked = (
-            self.entries[previous]
-            if previous != NONE and standing.is_reply(entry, self.entries[previous])
-            else None
+    def nbytes(self) -> int:
+        arrays = (
+            *self.columns,
+            self._matrix.vectors,
+            self.vector_sum,
+            self.postings,
+            *self._profiles.copy().values(),
         )
-        traits = kind, kind + standing.role(entry), turn, turn and standing.asks(entry), asked is not None
-        for row, text in enumerate(_passages(entry), rows.start):
-            found = words(text)
-            self.postings.add(row, terms(text, found))
-            # The same reply to another question is no repeat.
-            self._rows[row] = slot, marks(found) ^ (hash(asked.text) if asked else 0)
-        self._links[slot] = rows.start, speaker, thread, previous, NONE, *traits
-        if previous != NONE:
-            self._links["next"][previous] = slot
-        self._slot_of[entry.key] = slot
-        self.slots, self.rows = slot + 1, rows.stop
-        self.passages += len(entry.spans)
-        self.turns += turn
-        return slot
+        tables = _ROW_BYTES * len(self._entries) + _GROUP_BYTES * (len(self.speakers) + len(self.threads))
+        return _EMPTY_BYTES + self._entry_bytes + tables + sum(array.nbytes for array in arrays)
 
-    def _set_vectors(self, rows: slice, vectors: Vectors) -> None:
-        self._vector_sum += (vectors - self._vectors[rows]).sum(0)
-        self._vectors[rows] = vectors
+    # What follows is worked out when first read, so a scope that is only written to never pays for it.
 
-    def _unlink(self, slot: int, entry: Entry) -> None:
-        self.speakers.leave(_speaker(entry), slot)
-        self.threads.leave(_thread(entry), slot)
-        first_row, _, _, previous, following, *_ = self._links[slot].item()
-        if previous != NONE:
-            self._links["next"][previous] = following
-        if following != NONE:
-            self._links["previous"][following], self._links["reply"][following] = previous, False
-        self._links[slot] = first_row, NONE, NONE, NONE, NONE, 0, 0, False, False, False
+    def _profile(self, reader: Reader) -> Profile:
+        if reader not in self._profiles:
+            current = [self.entry_at(row) for row in self._current.values()]
+            self._profiles[reader] = self._caught_up(Profile(reader[0]), reader, current, ())
+        return self._profiles[reader]
+
+    def _caught_up(
+        self, profile: Profile, reader: Reader, current: list[Entry], gone: Collection[str]
+    ) -> Profile:
+        def as_needed(entry: Entry) -> Entry:
+            if entry.statements and not reader[1]:
+                entry = replace(entry, statements=(), statement_vectors=None)
+            if entry.vectors is None and (entry.pinned or entry.tier in (Tier.SEMANTIC, Tier.PROCEDURAL)):
+                held = profile.get(entry.id)
+                if held is None or held.entry.key != entry.key or held.text != entry.text:
+                    return replace(entry, vectors=self.matrix[self.rows_of(entry.key)])
+            return entry
+
+        return profile.changed(map(as_needed, current), gone)
+
+    @_once
+    def links(self) -> Links:
+        columns = self.columns
+        links = Links(*np.full((2, len(columns.at)), NONE), np.zeros_like(columns.at))
+        rows = (columns.turn & columns.live).nonzero()[0]
+        rows = rows[np.lexsort((columns.seq[rows], columns.thread[rows]))]
+        if len(rows):
+            starts = columns.passage[rows] == 0
+            turn_of = starts.cumsum() - 1
+            firsts, lasts = rows[starts], rows[np.roll(starts, -1)]
+            opens = np.diff(columns.thread[firsts], prepend=NONE) != 0
+            links.previous[rows] = np.where(opens, NONE, np.roll(lasts, 1))[turn_of]
+            links.next[rows] = np.where(np.roll(opens, -1), NONE, np.roll(firsts, -1))[turn_of]
+            numbers = np.arange(len(firsts))
+            links.place[rows] = (numbers - np.maximum.accumulate(numbers * opens))[turn_of]
+        return links
+
+    @_once
+    def names(self) -> dict[str, list[tuple[int, int]]]:
+        """For each word of a speaker's name, who has it, and how many words their name has."""
+        names: dict[str, list[tuple[int, int]]] = {}
+        for name, speaker in self.speakers.items():
+            for word in (parts := set(words(name))):
+                names.setdefault(word, []).append((speaker, len(parts)))
+        return names
+
+    @_once
+    def pinned(self) -> list[int]:
+        """The first row of each pinned version."""
+        rows: list[int] = (self.columns.pinned & (self.columns.passage == 0)).nonzero()[0].tolist()
+        return rows
+
+    @_once
+    def latest_offset(self) -> int:
+        """The time zone of the newest memory, in minutes east of UTC."""
+        newest = (
+            int(np.where(self.columns.live, self.columns.at, -FOREVER).argmax()) if self.passages else None
+        )
+        return 0 if newest is None else self.entry_at(newest).offset
+
+    @_once
+    def _recallable(self) -> Mask:
+        recallable: Mask = self.columns.live & (self.columns.until == FOREVER) & ~self.columns.withheld
+        return recallable
+
+    @_once
+    def _first_expiry(self) -> int:
+        return int(self.columns.expires_at.min(initial=FOREVER))
+
+    # What follows changes an index, and is called only on a copy that nobody has seen yet.
+
+    def _copy(self) -> "ScopeIndex":
+        index = copy.copy(self)
+        for name in ("links", "names", "pinned", "latest_offset", "_recallable", "_first_expiry"):
+            vars(index).pop(name, None)
+        index.columns = Columns(*(column.copy() for column in self.columns))
+        index.speakers, index.threads = dict(self.speakers), dict(self.threads)
+        index._entries, index._row_of, index._current = (
+            list(self._entries),
+            dict(self._row_of),
+            dict(self._current),
+        )
+        return index
+
+    def _has_rows_of(self, entry: Entry) -> bool:
+        held = self.entry(entry.key)
+        return (held.text, held.spans) == (entry.text, entry.spans) and (
+            entry.vectors is None or np.array_equal(entry.vectors, self.matrix[self.rows_of(entry.key)])
+        )
+
+    def _remove(self, keys: Sequence[Key]) -> None:
+        gone: list[int] = []
+        for key in dict.fromkeys(keys):
+            rows, entry = self.rows_of(key), self.entry(key)
+            gone += range(rows.start, rows.stop)
+            self._entries[rows] = [None] * len(entry.spans)
+            self._entry_bytes -= _size(entry)
+            if self._current.get(entry.id) == self._row_of.pop(key):
+                del self._current[entry.id]
+        if gone:
+            self.columns.live[gone] = False
+            self.postings = self.postings.only(self.columns.live)
+            self.vector_sum = self.vector_sum - self.matrix[gone].sum(0, np.float64)
+            self.passages -= len(gone)
+
+    def _describe_again(self, puts: Sequence[tuple[Entry, int]]) -> None:
+        rows: list[int] = []
+        for entry, until in puts:
+            self._entry_bytes -= _size(self.entry(entry.key))
+            own = self.rows_of(entry.key)
+            rows += range(own.start, own.stop)
+            self._entries[own] = self._filed(entry, until, own.start)
+        if rows:
+            for column, values in zip(self.columns, self._describe(puts)[0], strict=True):
+                column[rows] = values
+
+    def _append(self, puts: Sequence[tuple[Entry, int]], vectors: Vectors) -> None:
+        first = len(self._entries)
+        for entry, until in puts:
+            self._entries += self._filed(entry, until, len(self._entries))
+        columns, passages = self._describe(puts)
+        self.columns = Columns(*map(np.concatenate, zip(self.columns, columns, strict=True)))
+        self.postings = self.postings.added(first, passages)
+        self._matrix = self._matrix.extended(first, vectors)
+        self.vector_sum = self.vector_sum + vectors.sum(0, np.float64)
+        self.passages += len(passages)
+
+    def _filed(self, entry: Entry, until: int, row: int) -> list[Entry | None]:
+        """Notes where a version is, and gives what its rows hold."""
+        self._row_of[entry.key] = row
+        self._entry_bytes += _size(entry)
+        if until == FOREVER:
+            self._current[entry.id] = row
+        elif self._current.get(entry.id) == row:
+            del self._current[entry.id]
+        return [entry if entry.vectors is None else replace(entry, vectors=None)] * len(entry.spans)
+
+    def _describe(self, puts: Sequence[tuple[Entry, int]]) -> tuple[Columns, list[str]]:
+        """The columns for these versions' rows, and the text of each row."""
+        rows: list[tuple[Any, ...]] = []
+        passages = []
+        for entry, until in puts:
+            turn, text, noticed = is_turn(entry), entry.text, entry.statements
+            told_with = turn, entry.at // DAY if entry.session is None else entry.session
+            of_memory = (
+                entry.at,
+                entry.valid_from,
+                until,
+                FOREVER if entry.expires_at is None else entry.expires_at,
+                entry.seq,
+                _TIERS[entry.tier],
+                self.speakers.setdefault(entry.speaker or "", len(self.speakers))
+                if is_name(entry.speaker)
+                else NONE,
+                NONE
+                if entry.tier is Tier.PROCEDURAL
+                else self.threads.setdefault(told_with, len(self.threads)),
+                True,
+                entry.withheld,
+                entry.pinned,
+                turn,
+                is_reply(entry),
+                turn and asks(entry),
+                turn and text.rstrip().endswith(QUESTION_MARKS),
+                entry.importance,
+                use(entry),
+            )
+            for number, (start, end) in enumerate(entry.spans):
+                passages.append(passage := text[start:end])
+                size = len(passage) if passage.isascii() else len(passage.encode(errors="replace"))
+                rows.append((*of_memory, number, size, _lasting(entry, start, end) if noticed else 0))
+        values = zip(zip(*rows, strict=True), _TYPES, strict=True)
+        return Columns(*(np.array(column, kind) for column, kind in values)), passages
 
     def _reclaim(self) -> None:
-        untils = self.fields["until"].tolist()
-        kept = [
-            (entry, self._vectors[self.rows_of(slot)], untils[slot]) for slot, entry in self.entries.items()
-        ]
-        self._reset()
-        for entry, vectors, until in kept:
-            self._put(replace(entry, vectors=vectors), until)
+        """Gives up the rows of removed memories."""
+        live = self.columns.live
+        new_rows = live.cumsum() - 1
+        self._matrix = _Matrix(self.matrix[live], self.passages)
+        self.vector_sum = self._matrix.vectors.sum(0, np.float64) if self.passages else np.zeros(1)
+        self.postings = self.postings.renumbered(new_rows)
+        self.columns = Columns(*(column[live] for column in self.columns))
+        self._entries = [entry for entry in self._entries if entry is not None]
+        moved = new_rows.tolist()
+        self._row_of = {key: moved[row] for key, row in self._row_of.items()}
+        self._current = {id: moved[row] for id, row in self._current.items()}
+        self.speakers = _in_use(self.speakers, self.columns.speaker)
+        self.threads = _in_use(self.threads, self.columns.thread)
+        self._line_costs = {}
 
 
-def _grown(table: NDArray[Any], size: int) -> NDArray[Any]:
-    if size <= len(table):
-        return table
-    grown = np.zeros((max(size, len(table) * 4 // 3), *table.shape[1:]), table.dtype)
-    grown[: len(table)] = table
-    return grown
+def is_turn(entry: Entry) -> bool:
+    return entry.tier is Tier.EPISODIC and entry.speaker is not None
 
 
-def _passages(entry: Entry) -> list[str]:
-    return [entry.text[start:end] for start, end in entry.spans]
+def is_reply(entry: Entry) -> bool:
+    """Whether an assistant said it."""
+    return (entry.role or entry.speaker) == "assistant"
 
 
-def _speaker(entry: Entry) -> tuple[str, ...] | None:
-    return tuple(words(entry.speaker)) if entry.speaker and is_name(entry.speaker) else None
+def asks(entry: Entry) -> bool:
+    """Whether there is a question near its end, which the next turn will answer."""
+    return any(map(entry.text[-_NEAR_THE_END:].__contains__, QUESTION_MARKS))
 
 
-def _thread(entry: Entry) -> Hashable:
-    """What a memory was told along with: its session, or failing that its day. Turns keep to themselves."""
-    if entry.tier is Tier.PROCEDURAL:
-        return None
-    return standing.is_turn(entry), entry.at // DAY if entry.session is None else entry.session
+def _lasting(entry: Entry, start: int, end: int) -> float:
+    return max((s.confidence for s in entry.statements or () if start <= s.start < end), default=0)
 
 
-def _indexed(entry: Entry) -> tuple[object, ...]:
-    """What cannot change in place."""
-    return entry.text, entry.spans, entry.speaker, _thread(entry)
+def _in_use(numbers: dict[Any, int], column: Numbers) -> dict[Any, int]:
+    """The groups that still have a row, numbered afresh. `column` is changed to match."""
+    used = np.unique(column[column != NONE])
+    new = {old: number for number, old in enumerate(used.tolist())}
+    column[column != NONE] = used.searchsorted(column[column != NONE])
+    return {name: new[old] for name, old in numbers.items() if old in new}
 
 
 def _size(entry: Entry) -> int:
     texts = sys.getsizeof(entry.text) + len(entry.metadata) + len(entry.episode or "") + len(entry.id)
-    return _ENTRY_BYTES + texts + _SPAN_BYTES * len(entry.spans)
+    return _ENTRY_BYTES + texts + (0 if entry.statement_vectors is None else entry.statement_vectors.nbytes)

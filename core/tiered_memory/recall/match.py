@@ -1,15 +1,17 @@
 """A memory that a search found."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tiered_memory.entry import Entry, Span
+from tiered_memory.entry import Entry, Span, Vectors
+from tiered_memory.recall.index import Key
+from tiered_memory.recall.weights import FEATURES
 
-# The first six come from the question's content. The rest only put what those found in order.
-SIGNALS = (
-    *("meaning", "words", "neighbours", "date", "speaker", "session"),
-    *("source", "importance", "use", "recency", "reranker"),
-)
+# Which signal each of a candidate's points counts towards: its features', and then these.
+SIGNALS = (*FEATURES.values(), "importance", "use", "recency", "reranker")
+
+Identity = tuple[str | None, Key, Span | None]
 
 
 @dataclass(slots=True, eq=False)
@@ -18,13 +20,32 @@ class Match:
     span: Span  # the part of its text to show
     score: float
     similarity: float
-    points: Sequence[float]  # for each of SIGNALS
-    follows: Entry | None = None  # the turn before it in its conversation
+    points: Vectors | Mapping[str, float]  # for each of SIGNALS, or for the signals that brought it
+    day: int  # on which it happened, in the user's calendar
+    shared: str | None = None  # the scope that it comes from, unless that is the user's own
+    follows: Key | None = None  # the turn before it in its conversation
+    is_fact: bool = False  # the span is a statement that was noticed in a turn
+    is_instruction: bool = False  # and is shown as the user's wish
+    may_grow: bool = False  # more of the text may be shown, if there is room
+    needs: tuple["Match", ...] = ()  # what it is never shown without: its question, and newer values
+
+    @property
+    def identity(self) -> Identity:
+        """A block has one line for each. An instruction has its own, apart from the rest of its turn."""
+        return self.shared, self.entry.key, self.span if self.is_instruction else None
 
     @property
     def why(self) -> dict[str, float]:
         """The score, shared out among the signals that spoke for it."""
-        earned = {signal: points for signal, points in zip(SIGNALS, self.points, strict=True) if points > 0}
+        totals: dict[str, float] = defaultdict(float)
+        pairs = (
+            self.points.items()
+            if isinstance(self.points, Mapping)
+            else zip(SIGNALS, self.points.tolist(), strict=True)
+        )
+        for signal, points in pairs:
+            totals[signal] += points
+        earned = {signal: points for signal, points in totals.items() if points > 0}
         scale = self.score / sum(earned.values())
         return {signal: points * scale for signal, points in earned.items()}
 
@@ -34,10 +55,17 @@ class Match:
         return self.entry.text if self.span == whole(self.entry) else self.entry.text[start:end].strip()
 
 
-def only(signal: str) -> tuple[float, ...]:
-    """The points of a match that one signal found."""
-    return tuple(float(each == signal) for each in SIGNALS)
-
-
 def whole(entry: Entry) -> Span:
     return entry.spans[0][0], entry.spans[-1][1]
+
+
+def holds(outer: Span, inner: Span) -> bool:
+    return outer[0] <= inner[0] and inner[1] <= outer[1]
+
+
+def overlap(a: Span, b: Span) -> bool:
+    return a[0] < b[1] and b[0] < a[1]
+
+
+def cover(a: Span, b: Span) -> Span:
+    return min(a[0], b[0]), max(a[1], b[1])

@@ -1,30 +1,28 @@
 """Choosing what fits in a token budget."""
 
-from bisect import bisect_left
-from collections.abc import Collection, Iterable
+from bisect import bisect_left, insort
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from tiered_memory.entry import Entry, Span
+from tiered_memory.entry import Span
 from tiered_memory.models.tokens import TokenCounter, adds_by_line
 from tiered_memory.recall import prompt
 from tiered_memory.recall.excerpts import excerpt, opening
-from tiered_memory.recall.index import Key
-from tiered_memory.recall.match import Match, whole
-from tiered_memory.records import Tier
+from tiered_memory.recall.index import is_turn
+from tiered_memory.recall.match import Identity, Match, cover, holds, whole
 
-_MISSES = 3  # memories that may fail to fit before the block counts as full
+_MISSES = 4  # memories that may fail to fit before the block counts as full
 _LEAST_LINE = 6  # tokens
 _LEAST_EXCERPT = 24  # tokens
 _LONGEST_COUNTED = 2_000  # characters, plus the next for each token of room; spares us counting a book
 _CHARACTERS_A_TOKEN = 16
-_FRAME, _HEADING, _GAP = ("", 0), ("", 1), ("", 2)  # keys for their costs; no memory has an empty id
 
 
 @dataclass(frozen=True)
 class Block:
     text: str
     tokens: int
-    matches: list[Match]  # pinned first, then best first
+    matches: list[Match]  # instructions and pinned memories first, then best first
     _count: TokenCounter = field(repr=False, compare=False)
 
     @classmethod
@@ -33,9 +31,9 @@ class Block:
         return cls(text, count(text) if text else 0, matches, count)
 
     def best(self, k: int) -> "Block":
-        """The pinned memories and `k` others."""
-        size = k + sum(match.entry.pinned for match in self.matches)
-        return self if size >= len(self.matches) else Block.of(self.matches[:size], self._count)
+        """The instructions, the pinned memories and `k` others."""
+        size = k + sum(map(_is_standing, self.matches))
+        return self if size >= len(self.matches) else Block.of(first(self.matches, size), self._count)
 
     def within(self, budget: int) -> "Block":
         """This block without its weakest memories. The budget is checked on the finished text."""
@@ -43,38 +41,74 @@ class Block:
             return self
 
         def too_many(size: int) -> bool:
-            return Block.of(self.matches[:size], self._count).tokens > budget
+            return Block.of(first(self.matches, size), self._count).tokens > budget
 
         # Bisection only ever settles on a size that it saw fit, or on none, however the counter behaves.
         size = bisect_left(range(1, len(self.matches)), True, key=too_many)
-        return Block.of(self.matches[:size], self._count)
+        return Block.of(first(self.matches, size), self._count)
+
+
+def first(matches: Sequence[Match], size: int) -> list[Match]:
+    """The first `size` matches, except that what one needs is taken before it."""
+    present = {match.identity for match in matches}
+    order = dict.fromkeys(each.identity for match in matches for each in (*match.needs[::-1], match))
+    taken = set([identity for identity in order if identity in present][:size])
+    return [match for match in matches if match.identity in taken]
+
+
+def _is_standing(match: Match) -> bool:
+    return match.is_instruction or match.entry.pinned
 
 
 class Packer:
     """Fills a block, reckoning that tokens add up line by line. Where they may not, it counts the whole."""
 
     def __init__(
-        self, budget: int, count: TokenCounter, wanted: Collection[str], costs: dict[Key, int]
+        self, budget: int, count: TokenCounter, wanted: Collection[str], costs: dict[Hashable, int]
     ) -> None:
-        """`wanted` is the question's terms. `costs` keeps the counts of whole memories between blocks."""
+        """`wanted` is the question's terms. `costs` keeps the counts of lines between blocks."""
         self._budget, self._count, self._wanted, self._costs = budget, count, wanted, costs
-        self._chosen: dict[Match, int] = {}  # and the cost of its line
-        self._sections: dict[tuple[bool, int], list[Match]] = {}  # the chosen, as they will be written
-        if _FRAME not in costs:
-            costs[_GAP] = count(prompt.GAP)
-            costs[_HEADING], costs[_FRAME] = count(prompt.heading(0)), count(prompt.OPENING + prompt.CLOSING)
-        self._heading = costs[_HEADING]
-        self.room = budget - costs[_FRAME]
+        self._chosen: dict[Identity, tuple[Match, int]] = {}  # and the cost of its line
+        self._sections: dict[Hashable, list[Match]] = {}  # the chosen, as they will be written
+        if "frame" not in costs:
+            costs["gap"], costs["heading"] = count(prompt.GAP), count(prompt.heading(0))
+            costs["instructions"] = count(prompt.INSTRUCTIONS + prompt.CLOSING)
+            costs["between"] = count(prompt.CLOSING + "\n") - count(prompt.CLOSING)
+            costs["frame"] = count(prompt.OPENING + prompt.CLOSING)
+        self._heading = costs["heading"]
+        self._used = 0
+        self._frame = costs["frame"]  # what the first line that is no instruction will have to pay
 
-    def pin(self, matches: list[Match], *, alone: bool) -> None:
+    @property
+    def room(self) -> int:
+        """The tokens that are left for lines and their headings."""
+        return self._budget - self._used - self._frame
+
+    def instruct(self, matches: Iterable[Match], limit: int) -> list[Match]:
+        """Adds instructions, each whole or not at all, in `limit` tokens. Returns those that it left out."""
+        left_out = []
+        for match in matches:
+            frame = 0 if self._chosen else self._costs["instructions"]
+            cost = self._cost(match, match.span, limit - self._used - frame)
+            if cost is None:
+                left_out.append(match)
+            else:
+                self._frame += 0 if self._chosen else self._costs["between"]
+                self._chosen[match.identity] = match, cost
+                self._used += frame + cost
+        return left_out
+
+    def pin(self, matches: list[Match], limit: int, *, alone: bool) -> None:
         """Shortest first, so that a long one is cut down rather than crowding out the others."""
+        kept_free = max(self.room - limit, 0)
         for done, match in enumerate(sorted(matches, key=lambda match: len(match.entry.text))):
-            left = len(matches) - done
-            if not self._add(match, whole(match.entry), self._share(left)):
-                self._add_part(match, self._share(left + (not alone)), cut_words=True)
+            left, room = len(matches) - done, self.room - kept_free
+            span = whole(match.entry) if match.may_grow else match.span
+            if not self._add(match, span, self._share(room, left)):
+                self._add_part(match, self._share(room, left + (not alone)), cut_words=True)
 
     def fill(self, matches: Iterable[Match], limit: int) -> list[Match]:
-        """Adds matches, best first, using at most `limit` tokens. Returns those that it tried in vain."""
+        """Adds matches in their order, using at most `limit` tokens. Returns those that it tried in vain."""
         kept_free = max(self.room - limit, 0)
         missed: list[Match] = []
         for place, match in enumerate(matches):
@@ -86,57 +120,118 @@ class Packer:
         return missed
 
     def block(self) -> Block:
-        matches = sorted(self._chosen, key=lambda match: (not match.entry.pinned, -match.score))
-        for place, match in enumerate(matches):  # room to spare goes to showing long memories whole
-            span, paid = whole(match.entry), self._chosen[match]
-            if match.span != span and (cost := self._cost(match.entry, span, self.room + paid)) is not None:
-                matches[place] = replace(match, span=span)
-                self.room -= cost - paid
+        chosen = sorted(
+            self._chosen.values(),
+            key=lambda pair: (not pair[0].is_instruction, not pair[0].entry.pinned, -pair[0].score),
+        )
+        matches: list[Match] = []
+        for match, paid in chosen:  # room to spare goes to showing long notes, and the best turn, whole
+            span, cost = whole(match.entry), None
+            if (
+                match.may_grow
+                and match.span != span
+                and (not is_turn(match.entry) or all(map(_is_standing, matches)))
+            ):
+                cost = self._cost(match, span, self.room + paid)
+            matches.append(match if cost is None else replace(match, span=span))
+            self._used += 0 if cost is None else cost - paid
         if matches and adds_by_line(self._count):
-            return Block(prompt.render(matches), self._budget - self.room, matches, self._count)
+            return Block(prompt.render(matches), self._used, matches, self._count)
         return Block.of(matches, self._count).within(self._budget)
 
-    def _share(self, ways: int) -> int:
-        return min(max(self.room // ways, _LEAST_EXCERPT + self._heading), self.room)
+    def _share(self, room: int, ways: int) -> int:
+        return min(max(room // ways, _LEAST_EXCERPT + self._heading), room)
 
     def _add_best(self, match: Match, room: int) -> bool:
         """The best hit is worth more than one passage, and worth cutting down rather than losing."""
-        if len(match.entry.spans) > 1 and self._add(match, whole(match.entry), room // 2):
-            return True
-        if len(match.entry.spans) > 1 and self._cost(match.entry, match.span, room // 3 - self._heading):
-            return self._add_part(match, room // 3) or self._add(match, match.span, room)
+        if match.may_grow and len(match.entry.spans) > 1:
+            if self._add(match, whole(match.entry), room // 2):
+                return True
+            if self._cost(match, match.span, room // 3 - self._heading) and self._add_part(match, room // 3):
+                return True
         return self._add(match, match.span, room) or self._add_part(match, room)
 
-    def _add(self, match: Match, span: Span, limit: int) -> bool:
-        section = prompt.section(match.entry)
-        row, extra = 0, self._heading
-        if lines := self._sections.get(section):
-            row = bisect_left(lines, prompt.place(match), key=prompt.place)
-            above, below = lines[row - 1] if row else None, lines[row] if row < len(lines) else None
-            gaps = prompt.needs_gap(above, match) + prompt.needs_gap(match, below)
-            extra = (gaps - prompt.needs_gap(above, below)) * self._costs[_GAP]
-        cost = self._cost(match.entry, span, limit - extra)
-        if cost is not None:
-            self._chosen[match if span == match.span else replace(match, span=span)] = cost
-            self._sections.setdefault(section, []).insert(row, match)
-            self.room -= extra + cost
-        return cost is not None
-
     def _add_part(self, match: Match, limit: int, *, cut_words: bool = False) -> bool:
+        if match.is_fact:  # cutting it might change what it means
+            return False
+        room = (
+            limit
+            - self._heading
+            - sum(self._line_cost(need, need.span) + self._heading for need in match.needs)
+        )
+
         def fits(span: Span) -> bool:
-            return self._cost(match.entry, span, limit - self._heading) is not None
+            return (match.may_grow or holds(match.span, span)) and self._cost(match, span, room) is not None
 
         span = excerpt(match.entry, match.span, self._wanted, fits)
         if span is None and cut_words:
             span = opening(match.entry, match.span, fits)
         return span is not None and self._add(match, span, limit)
 
-    def _cost(self, entry: Entry, span: Span, limit: int) -> int | None:
+    def _add(self, match: Match, span: Span, limit: int) -> bool:
+        """Adds it with all that it needs, or adds nothing."""
+        match = match if span == match.span else replace(match, span=span)
+        if not match.needs:
+            return self._place(match, limit)
+        room = self.room
+        before = (
+            dict(self._chosen),
+            {part: list(lines) for part, lines in self._sections.items()},
+            self._used,
+            self._frame,
+        )
+        if all(self._place(each, limit - (room - self.room)) for each in (*match.needs, match)):
+            return True
+        self._chosen, self._sections, self._used, self._frame = before
+        return False
+
+    def _place(self, match: Match, limit: int) -> bool:
+        """Gives it a line, or widens the line that its memory has."""
+        if match.identity in self._chosen:
+            return self._widen(match, limit)
+        if (match.shared, match.entry.key, match.span) in self._chosen:
+            return True  # as an instruction
+        section = prompt.section(match)
+        extra = self._heading
+        if lines := self._sections.get(section):
+            row = bisect_left(lines, prompt.place(match), key=prompt.place)
+            above, below = lines[row - 1] if row else None, lines[row] if row < len(lines) else None
+            gaps = prompt.needs_gap(above, match) + prompt.needs_gap(match, below)
+            extra = (gaps - prompt.needs_gap(above, below)) * self._costs["gap"]
+        cost = self._cost(match, match.span, limit - extra)
+        if cost is not None:
+            self._chosen[match.identity] = match, cost
+            insort(self._sections.setdefault(section, []), match, key=prompt.place)
+            self._used, self._frame = self._used + self._frame + extra + cost, 0
+        return cost is not None
+
+    def _widen(self, match: Match, limit: int) -> bool:
+        held, paid = self._chosen[match.identity]
+        if holds(held.span, match.span) and held.score >= match.score and not match.needs:
+            return True
+        wider = replace(
+            held if held.score >= match.score else match,
+            span=cover(held.span, match.span),
+            is_fact=held.is_fact and match.is_fact,
+            may_grow=held.may_grow or match.may_grow,
+            needs=held.needs + match.needs,
+        )
+        cost = self._cost(wider, wider.span, limit + paid)
+        if cost is not None:
+            self._chosen[match.identity] = wider, cost
+            self._used += cost - paid
+        return cost is not None
+
+    def _cost(self, match: Match, span: Span, limit: int) -> int | None:
         """The tokens in its line, or None if that is over the limit."""
         if span[1] - span[0] > _LONGEST_COUNTED + limit * _CHARACTERS_A_TOKEN:
             return None
-        if span != whole(entry) or entry.tier is Tier.WORKING:
-            cost = self._count(prompt.line(entry, span))
-        elif (cost := self._costs.get(entry.key, -1)) < 0:
-            cost = self._costs[entry.key] = self._count(prompt.line(entry, span))
+        cost = self._line_cost(match, span)
         return cost if cost <= limit else None
+
+    def _line_cost(self, match: Match, span: Span) -> int:
+        line = prompt.line(match, span)
+        # By its hash, so that the words of a forgotten memory are not kept.
+        if (cost := self._costs.get(key := hash(line))) is None:
+            cost = self._costs[key] = self._count(line)
+        return cost

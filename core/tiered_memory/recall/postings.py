@@ -1,51 +1,74 @@
 """Which passages hold each term."""
 
-from array import array
-from bisect import bisect_left
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import NamedTuple, TypeAlias
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
-_TERM_BYTES = 190  # a short string, an array and their place in a dict
+from tiered_memory.recall.terms import codes, stem_of, words
+
+Keys: TypeAlias = NDArray[np.int64]
+
+_ROW_BITS = 31
+_ROW_MASK = 2**_ROW_BITS - 1
+_MOST_RECENT = 4_096  # occurrences. Until there are this many, a write sorts only the recent ones.
 
 
-class Postings:
-    def __init__(self) -> None:
-        self._rows: dict[str, array[int]] = {}
-        self.size = 0  # terms, summed over passages
+def term_keys(terms: Iterable[str]) -> Keys:
+    """A term is known by its hash, so the index keeps no word that could outlive its memory."""
+    return np.array([crc32(term.encode()) << _ROW_BITS for term in terms], np.int64)
 
-    def __deepcopy__(self, memo: object) -> "Postings":
-        twin = Postings()
-        twin._rows, twin.size = {term: rows[:] for term, rows in self._rows.items()}, self.size
-        return twin
+
+class Postings(NamedTuple):
+    """Each occurrence is a term's key plus a row. Sorted, the occurrences of one term are adjacent."""
+
+    settled: Keys = term_keys(())
+    recent: Keys = term_keys(())
 
     @property
     def nbytes(self) -> int:
-        return len(self._rows) * _TERM_BYTES + self.size * 5
+        return self.settled.nbytes + self.recent.nbytes
 
-    def add(self, row: int, terms: Collection[str]) -> None:
-        """Rows must be added in rising order."""
-        for term in terms:
-            if rows := self._rows.get(term):
-                rows.append(row)
-            else:
-                self._rows[term] = array("i", (row,))
-        self.size += len(terms)
+    def added(self, first_row: int, passages: Sequence[str]) -> "Postings":
+        recent = np.concatenate([self.recent, _occurrences(first_row, passages)])
+        if len(recent) <= _MOST_RECENT:
+            return Postings(self.settled, np.sort(recent, kind="stable"))
+        return Postings(np.sort(np.concatenate([self.settled, recent]), kind="stable"))
 
-    def remove(self, row: int, terms: Collection[str]) -> None:
-        for term in terms:
-            rows = self._rows[term]
-            del rows[bisect_left(rows, row)]
-            if not rows:
-                del self._rows[term]
-        self.size -= len(terms)
+    def only(self, kept: NDArray[np.bool_]) -> "Postings":
+        """Without the rows that are not `kept`."""
+        return Postings(*(keys[kept[keys & _ROW_MASK]] for keys in self))
 
-    def frequency(self, term: str) -> int:
-        return len(self._rows.get(term, ()))
+    def renumbered(self, new_rows: NDArray[np.intp]) -> "Postings":
+        """The rows must keep their order."""
+        return Postings(*(keys & ~_ROW_MASK | new_rows[keys & _ROW_MASK] for keys in self))
 
-    def find(self, terms: Sequence[str]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """Every occurrence of these known terms: which of them it is, and its row."""
-        lists = [self._rows[term] for term in terms]
-        which = np.arange(len(lists)).repeat([len(rows) for rows in lists])
-        return which, np.frombuffer(b"".join(lists), np.intc).astype(np.intp)
+    def frequencies(self, terms: Keys) -> NDArray[np.intp]:
+        """How many passages hold each term."""
+        ends = terms + _ROW_MASK
+        settled, recent = (keys.searchsorted(ends) - keys.searchsorted(terms) for keys in self)
+        return settled + recent
+
+    def find(self, terms: Keys) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Every occurrence of these terms, which are sorted: which of them it is, and its row."""
+        bounds, parts = np.add.outer(terms, (0, _ROW_MASK)), [terms[:0]]
+        for keys in self:
+            parts += [keys[start:end] for start, end in keys.searchsorted(bounds).tolist() if start < end]
+        found = np.concatenate(parts)
+        return terms.searchsorted(found, "right") - 1, found & _ROW_MASK
+
+
+def _occurrences(first_row: int, passages: Sequence[str]) -> Keys:
+    """Each distinct word is stemmed and hashed once, however many passages hold it."""
+    found = [words(passage) for passage in passages]
+    flat = list(chain.from_iterable(found))
+    stems = stem_of(flat)
+    key_of = dict.fromkeys(flat, -1) | dict(zip(stems, term_keys(stems.values()).tolist(), strict=True))
+    keys = np.fromiter(map(key_of.__getitem__, flat), np.int64, len(flat))
+    rows = np.arange(first_row, first_row + len(found)).repeat(list(map(len, found)))
+    coded = [term_keys(own) + row for row, own in enumerate(map(codes, passages), first_row) if own]
+    occurrences = np.sort(np.concatenate([(keys + rows)[keys >= 0], *coded]))
+    return occurrences[np.diff(occurrences, prepend=-1) != 0]

@@ -1,131 +1,104 @@
-"""A question, embedded and read, ready to be put to an index."""
+"""A message, embedded and read, ready to be put to an index."""
 
-import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 import regex
 
-from tiered_memory.entry import Vectors, to_datetime
-from tiered_memory.filters import Filter
-from tiered_memory.models.calibration import Chance
+from tiered_memory.entry import Vectors, to_micros
+from tiered_memory.facts.profile import Profile
+from tiered_memory.facts.requests import Request
+from tiered_memory.models.calibration import Calibration, Chance
 from tiered_memory.models.embedder import Embedder
-from tiered_memory.models.reranker import Reranker
-from tiered_memory.recall import english, weights
+from tiered_memory.recall import english
 from tiered_memory.recall.dates import Period, periods
 from tiered_memory.recall.terms import QUESTION_MARKS, is_latin, names, terms, words
+from tiered_memory.recall.weights import Weights
 
-_NO_FILTER = Filter()
+LIKELY = 0.5  # the probability at which a reading of the message is acted on
+
+_QUERY_BYTES = 1000  # about what an embedder reads
 _TINY_BYTES = 24
 _FIRST_SYLLABIC = "\u0900"  # from here on in Unicode, a letter is mostly a syllable or a word
 _WEAK_PAIR = regex.compile(r"[\p{Hiragana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{1,2}")
-_QUERY_BYTES = 1000  # about what an embedder reads
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """What a message asks. For a follow-up, the previous turn is mixed in."""
+    """What a message asks. For a follow-up, the previous turn is mixed into all but `text` and `vector`."""
 
     text: str
-    aim: Vectors
-    baseline: float  # the cosine of unrelated texts
+    vector: Vectors  # which `Hit.similarity` is measured from
+    aim: Vectors  # less the part that says only that it is a question
+    calibration: Calibration
     chance: Chance
+    request: Request
     words: frozenset[str]
     terms: Mapping[str, float]  # and how much each counts
+    names: frozenset[str]  # those of the terms that look like a name or a code
+    in_english: bool
     periods: Sequence[Period]
-    asks_assistant: bool
-    about_me: bool  # "What do you know about me?" is about everything
-    small_talk: bool
+    looks_back: bool  # "What did I do today?" asks about the past, and "What is the weather today?" does not
 
 
-@dataclass(frozen=True, slots=True)
-class Search:
-    text: str
-    vector: Vectors  # of the message alone, which `similarity` is measured from
-    now: int
-    embedder: Embedder
-    filter: Filter = _NO_FILTER
-    threshold: float | None = None
-    as_of: int | None = None
-    exclude: Collection[str] = ()  # ids never to return
-    lead_up: str = ""  # the conversation's previous turn
-    reranker: Reranker | None = None
-    question: Question | None = None  # None when the text is blank
-
-    @property
-    def floor(self) -> float:
-        """The least similarity of a hit. A threshold of 0 or below sets none."""
-        return self.threshold if self.threshold is not None and self.threshold > 0 else -math.inf
-
-
-def prepare(
-    text: str,
-    *,
-    embedder: Embedder,
-    now: int,
-    filter: Filter = _NO_FILTER,
-    threshold: float | None = None,
-    as_of: int | None = None,
-    lead_up: str = "",
-    reranker: Reranker | None = None,
-) -> Search:
-    """Does the part of a search that needs no index, and so no lock."""
-    vector, question = np.zeros(0, np.float32), None
-    if text := _ends(text):
-        vector = embedder.query(text)
-        question = _read(text, vector, _ends(lead_up), embedder, now)
-    return Search(text, vector, now, embedder, filter, threshold, as_of, (), lead_up, reranker, question)
-
-
-def _read(text: str, vector: Vectors, lead_up: str, embedder: Embedder, now: int) -> Question:
-    found = words(text)
-    plain = " ".join(found) + " "
+def read(
+    text: str, lead_up: str, *, embedder: Embedder, profile: Profile, now: datetime, weights: Weights
+) -> Question | None:
+    """None for a blank message. `lead_up` is the conversation's previous turn."""
+    if not (text := _ends(text)):
+        return None
+    vector = mixed = embedder.query(text)
+    request, found, named = profile.read(text, vector), words(text), names(text)
     in_english = 3 * len(english.STOP_WORDS.intersection(found)) > len(found)
-    weighted = {term: 1.0 if in_english else _weight(term) for term in terms(text, found)}
-    small_talk = not found or (len(found) < 10 and bool(english.SMALL_TALK.fullmatch(plain)))
-    # A follow-up is brief and points back. In other languages, all that we can see is that it is tiny.
-    if lead_up and not small_talk:
-        points_back = (
-            len(weighted) <= 5 and english.FOLLOW_UP.search(plain) and not english.EMPTY_IT.search(plain)
+    weighted = {term: 1.0 if in_english else _weight(term, weights) for term in terms(text, found)}
+    if not found:
+        request = request._replace(small_talk=1.0)
+    elif (lead_up := _ends(lead_up)) and _points_back(text, request, in_english):
+        share, before = weights.reading["lead_up"] / (1 + len(weighted)), words(lead_up)
+        mixed = vector + np.float32(share) * embedder.query(lead_up)
+        mixed /= np.linalg.norm(mixed) or 1
+        request = profile.read(f"{lead_up}\n{text}", mixed)._replace(about_user=0.0, small_talk=0.0)
+        weighted = (
+            dict.fromkeys(terms(lead_up, before), min(share, 1))
+            | dict.fromkeys(names(lead_up), 1.0)
+            | weighted
         )
-        if points_back or (not in_english and _is_tiny_question(text)):
-            share, before = weights.LEAD_UP / (1 + len(weighted)), words(lead_up)
-            mixed = vector + share * embedder.query(lead_up)
-            vector = (mixed / (np.linalg.norm(mixed) or 1)).astype(np.float32)
-            borrowed = dict.fromkeys(terms(lead_up, before), min(share, 1))
-            weighted = borrowed | dict.fromkeys(names(lead_up), 1.0) | weighted
-            found += before
-    calibration = embedder.calibration()
-    aim = vector - calibration.drift
+        found += before
+    calibration, spans = embedder.calibration(), periods(text, now)
+    aim = mixed - calibration.drift
     return Question(
         text=text,
+        vector=vector,
         aim=aim,
-        baseline=calibration.baseline,
+        calibration=calibration,
         chance=calibration.chance(aim, is_latin=is_latin(text)),
+        request=request,
         words=frozenset(found),
         terms=weighted,
-        periods=periods(text, to_datetime(now)),
-        asks_assistant=bool(english.ASKS_ASSISTANT.search(plain)),
-        about_me=bool(english.ABOUT_ME.search(plain)),
-        small_talk=small_talk,
+        names=frozenset(named),
+        in_english=in_english,
+        periods=spans,
+        looks_back=any(end <= to_micros(now) or english.PAST.intersection(found) for _, end in spans),
     )
 
 
-def _weight(term: str) -> float:
-    """In any language, the words that carry no meaning are the short ones."""
-    if _WEAK_PAIR.fullmatch(term):
-        return weights.WEAK_PAIR
-    shortest = 4 if term < _FIRST_SYLLABIC else 2
-    return weights.SHORT_WORD if len(term) < shortest and term.isalpha() else 1.0
+def _points_back(text: str, request: Request, in_english: bool) -> bool:
+    """In a language that the models cannot read, all that shows is that it is a tiny question."""
+    if request.follow_up >= LIKELY:
+        return True
+    is_tiny = len(text.encode(errors="replace")) <= _TINY_BYTES and text.endswith(QUESTION_MARKS)
+    return is_tiny and not in_english and request.small_talk < LIKELY and not names(text)
 
 
-def _is_tiny_question(text: str) -> bool:
-    return (
-        len(text.encode(errors="replace")) <= _TINY_BYTES
-        and text.endswith(QUESTION_MARKS)
-        and not names(text)
-    )
+def _weight(term: str, weights: Weights) -> float:
+    """We know no stop words outside English, but in any language they are the short ones."""
+    if _WEAK_PAIR.fullmatch(term):  # letters that are sounds or grammar
+        return weights.reading["weak_pair"]
+    if term >= _FIRST_SYLLABIC:
+        return weights.reading["one_letter"] if len(term) == 1 and term.isalpha() else 1.0
+    return weights.reading["short_word"] if len(term) < 4 and term.isalpha() else 1.0
 
 
 def _ends(text: str) -> str:

@@ -1,158 +1,134 @@
-"""Each signal's points for every memory in a scope."""
+"""Scoring the shortlists: each candidate's points, whether the gate opens, and what each is worth.
+
+A candidate's points are a weighted sum of its features. The weights are fitted so that a softmax over the
+points gives the chance that it is the one which the message needs. The gate is another sum of the same
+features, which says whether the message needs any memory at all.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tiered_memory.recall import weights
-from tiered_memory.recall.dates import DAY
-from tiered_memory.recall.index import NONE, ScopeIndex
-from tiered_memory.recall.match import SIGNALS
-from tiered_memory.recall.query import Question
+from tiered_memory.entry import Vectors
+from tiered_memory.models.reranker import Reranker
+from tiered_memory.recall import priors
+from tiered_memory.recall.features import Shortlist
+from tiered_memory.recall.index import Mask
+from tiered_memory.recall.passages import passage_texts
+from tiered_memory.recall.query import LIKELY, Question
+from tiered_memory.recall.weights import FEATURES, Weights
 
 Points: TypeAlias = NDArray[np.float64]
 
-MEANING, WORDS, NEIGHBOURS, DATE, SPEAKER, SESSION, SOURCE, IMPORTANCE, USE, RECENCY, RERANKER = range(
-    len(SIGNALS)
+_RERANKED = 30
+_RERANKER = (
+    1.0  # points for one standard deviation of its scores. It is the application's, so cannot be fitted.
 )
+_SHUT, _AJAR = 10.0, 0.1  # log odds
+_COVERAGE, _TURN = (list(FEATURES).index(name) for name in ("coverage", "turn"))
 
 
 @dataclass(slots=True)
-class Ranking:
-    points: Points  # by signal, then by slot
-    by_row: Points  # each passage's points for meaning and words
-    coverage: Points  # the share of the question's terms, by rarity, that each slot holds
-    trust: float  # in the scope's own statistics, from 0 to 1
+class Scored:
+    """A shortlist, with numbers for each of its candidates."""
+
+    shortlist: Shortlist
+    parts: Vectors  # by each of match.SIGNALS, then by candidate
+    points: Points
+    gate: Points  # the log odds that it alone shows the message to need memory
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.gate.max(initial=-1) > 0)
 
 
-@dataclass(slots=True)
-class _Found:
-    """Where the question's terms occur."""
+def score(shortlist: Shortlist, weights: Vectors, question: Question, now: int) -> Scored:
+    """`weights` are each model's, under the question's conditions."""
+    columns, rows, features = shortlist.source.index.columns, shortlist.rows, shortlist.features
+    _, rank_passage, rank_fact, gate_passage, gate_fact = weights
+    passages, facts = features[:, : shortlist.passages], features[:, shortlist.passages :]
+    importance = columns.importance[rows]
 
-    shares: Points  # each known term's share of the rarity of all the terms
-    terms: NDArray[np.intp]  # for each occurrence, which of those it is
-    rows: NDArray[np.intp]  # and where
-    scale: float  # brings the shares to unit length, so that words weigh alike in long and short questions
+    parts = np.zeros((len(FEATURES) + 4, len(rows)), np.float32)
+    np.concatenate([passages * rank_passage[:, None], facts * rank_fact[:, None]], 1, out=parts[:-4])
+    parts[-4] = priors.IMPORTANCE * importance
+    parts[-3] = columns.use[rows]
+    parts[-2] = priors.RECENCY * priors.HALF_LIFE / (np.abs(columns.at[rows] - now) + priors.HALF_LIFE)
 
-
-def rank(index: ScopeIndex, question: Question, allowed: NDArray[np.bool_], now: int) -> Ranking:
-    trust = index.passages / (index.passages + weights.SMALL_SCOPE)
-    fields, links = index.fields, index.links
-    found = _find(index, question)
-    covered = np.bincount(found.rows, found.shares[found.terms], index.rows).astype(np.float64, copy=False)
-    # In a small scope every word is rare, so words count only as far as they cover the question.
-    weight = 1 if question.chance.blind else trust**2
-    words = covered * (weight + (1 - weight) * covered) * (weights.WORDS * found.scale)
-    by_row = _meaning(index, question, trust) + words
-    relevance, coverage = best_passage(index, by_row), best_passage(index, covered)
-    lent = np.maximum(relevance, 0) * allowed  # what a filter hides lends nothing to those around it
-
-    points = np.zeros((len(SIGNALS), index.slots))
-    # The best in a session gets its share too, so that facts and turns stay level. That is its own merit.
-    merit = 1 + trust * weights.SESSION * (lent > 0)
-    points[WORDS] = best_passage(index, words) * merit
-    points[MEANING] = relevance * merit - points[WORDS]
-    if index.turns:
-        nearby = np.maximum(_nearby_coverage(index, found, allowed) - coverage, 0)
-        points[NEIGHBOURS] = nearby * (trust * weights.NEARBY_WORDS * found.scale) + _answers(index, lent)
-    if question.periods:
-        points[DATE] = weights.DATE * _closeness(fields["at"], question)
-    for speaker in _named_speakers(index, question):
-        points[SPEAKER] += (links["speaker"] == speaker) * (trust * weights.SPEAKER)
-    points[SESSION] = _session(index, lent) * trust
-    points[SOURCE] = trust * (links["kind"] if question.asks_assistant else links["kind_and_role"])
-    points[IMPORTANCE] = fields["importance"]
-    points[USE] = fields["use"]
-    half_life = weights.RECENCY_DAYS * DAY
-    points[RECENCY] = weights.RECENCY * half_life / (np.abs(fields["at"] - now) + half_life)
-    return Ranking(points, by_row, coverage, trust)
+    gate = np.concatenate([gate_passage.dot(passages), gate_fact.dot(facts)], dtype=np.float64)
+    gate += 4 * priors.IMPORTANCE * np.maximum(importance - 0.5, 0)
+    has_every_word = features[_COVERAGE] > 0.99
+    if (
+        question.request.small_talk >= LIKELY
+    ):  # it resembles all earlier small talk; but "hello" may be a note's word
+        has_every_word &= features[_TURN] == 0
+        gate[:] = -_SHUT
+    gate[has_every_word] = np.maximum(gate[has_every_word], _AJAR)
+    return Scored(shortlist, parts, parts.sum(0, np.float64), gate)
 
 
-def best_passage(index: ScopeIndex, by_row: Points) -> Points:
-    """A long memory is as good as its best passage."""
-    return by_row if index.rows == index.slots else np.maximum.reduceat(by_row, index.links["first_row"])
-
-
-def _meaning(index: ScopeIndex, question: Question, trust: float) -> Points:
-    """Standard scores, once what the scope's memories have in common is taken out of the question.
-
-    A small scope's mean and spread say little, so they are mixed with those of unrelated texts.
-    """
-    chance, centre = question.chance, (index.vector_sum / index.passages).astype(np.float32)
-    aim = question.aim - np.float32(trust * weights.CENTRE) * centre
-    products: Points = index.matrix.dot(aim).astype(np.float64)
-    mean = float(centre.dot(aim))
-    spread = math.sqrt(max(float(products.dot(products)) / index.passages - mean**2, 0))
-    products -= mean - (1 - trust) * (float(centre.dot(question.aim)) - chance.mean)
-    products /= max(trust * spread + (1 - trust) * chance.spread, chance.spread / 2)
-    return products
-
-
-def _find(index: ScopeIndex, question: Question) -> _Found:
-    known, total = [], 0.0
-    for term, weight in sorted(question.terms.items()):
-        frequency = index.postings.frequency(term)
-        rarity = weight * math.log((index.passages + 1) / (frequency + 0.5))  # as in BM25
-        total += rarity
-        if frequency:
-            known.append((rarity, term))
-    known = sorted(known)[-weights.MOST_TERMS :]
-    rarities = [rarity for rarity, _ in known]
-    terms, rows = index.postings.find([term for _, term in known])
-    return _Found(
-        np.array([rarity / total for rarity in rarities]), terms, rows, total / math.hypot(1, *rarities)
+def rerank(scopes: Sequence[Scored], reranker: Reranker, question: Question) -> None:
+    """Adds the reranker's points to the best passages of all the scopes, and to the facts within them."""
+    best: dict[tuple[int, int], str] = {}
+    ranked = sorted(
+        (-points, s, c) for s, scored in enumerate(scopes) for c, points in enumerate(scored.points.tolist())
     )
+    for _, scope, candidate in ranked:
+        index, row = scopes[scope].shortlist.source.index, scopes[scope].shortlist.rows.item(candidate)
+        entry = index.entry_at(row)
+        [best[scope, row]] = passage_texts(
+            entry.text, entry.speaker, [entry.spans[index.columns.passage[row]]]
+        )
+        if len(best) == _RERANKED:
+            break
+    if len(best) > 1:
+        scores = reranker.scores(question.text, list(best.values()))
+        points = (scores - scores.min()) * (_RERANKER / (scores.std() or 1))
+        for (scope, row), earned in zip(best, points.tolist(), strict=True):
+            within = scopes[scope].shortlist.rows == row
+            scopes[scope].parts[-1, within] = earned
+            scopes[scope].points[within] += earned
 
 
-def _nearby_coverage(index: ScopeIndex, found: _Found, allowed: NDArray[np.bool_]) -> Points:
-    """How much of the question is covered by a turn, the two before it and the one after it."""
-    slots = index.row_fields["slot"][found.rows]
-    visible = allowed[slots]
-    terms, slots = found.terms[visible], slots[visible]
-    previous, following = index.links["previous"], index.links["next"]
-    reached = np.zeros((len(found.shares), index.slots + 1))  # NONE, as an index, is the spare last column
-    after = following[slots]
-    for turns in (previous[slots], slots, after):
-        reached[terms, turns] = 1
-    reached[terms[after != NONE], following[after[after != NONE]]] = 1
-    coverage: Points = found.shares.dot(reached)[:-1] * index.links["turn"]
-    return coverage
+def log_total(scopes: Sequence[Scored]) -> float:
+    """The logarithm of the softmax's denominator."""
+    return float(np.logaddexp.reduce(np.concatenate([scored.points for scored in scopes])))
 
 
-def _answers(index: ScopeIndex, relevance: Points) -> Points:
-    """An answer often shares no words with the question that the turn before it asked."""
-    asked = np.zeros(index.slots + 1)
-    asked[:-1] = relevance * index.links["asks"]
-    return weights.ANSWER * np.take(asked, index.links["previous"])
+def shares(scored: Scored, total: float) -> Points:
+    """The logarithm of each one's share of the softmax. A note is a candidate twice, and has both."""
+    shortlist, found = scored.shortlist, np.exp(scored.points - total)
+    if not all(fact.noticed for fact in shortlist.facts):
+        notes = np.flatnonzero(shortlist.features[_TURN] == 0)
+        found[notes] = np.equal.outer(shortlist.rows[notes], shortlist.rows[notes]).dot(found[notes])
+    return np.log(found + 1e-300)
 
 
-def _session(index: ScopeIndex, relevance: Points) -> Points:
-    """Each memory gets a share of the lead that the best of those told along with it has."""
-    threads = index.links["thread"]
-    best = np.zeros(index.threads.numbered + 1)
-    np.maximum.at(best, threads, relevance)
-    best[NONE] = 0
-    lead = np.maximum(best[threads] - relevance, 0)
-    points: Points = lead * np.where(index.links["turn"], weights.SESSION, weights.DAY)
-    return points
+def worth(scored: Scored, total: float, weights: Weights) -> Points:
+    """The log odds that showing each candidate gives the model something that it needs."""
+    fitted = weights.worth
+    odds: Points = fitted["one"] + fitted["share"] * shares(scored, total) + fitted["gate"] * scored.gate
+    return odds
 
 
-def _named_speakers(index: ScopeIndex, question: Question) -> list[int]:
-    """Those with half of their name in the question. "Ana Silva" names her, and not Ana Costa."""
-    named: dict[int, list[int]] = {}
-    for name, (speaker, _) in index.speakers.members.items():
-        if (shared := len(question.words.intersection(name))) and 2 * shared >= len(name):
-            named.setdefault(shared, []).append(speaker)
-    return named[max(named)] if named else []
+def worth_its_room(scored: Scored, odds: Points, room: Points, weights: Weights) -> Mask:
+    """Whether each candidate earns `room`, its part of the budget, or matches too well to be junk.
+
+    A larger budget says that tokens are cheaper. And the price falls as a scope grows, since the same chance
+    then stands further above that of a memory picked at random.
+    """
+    shortlist, small = scored.shortlist, weights.reading["small_scope"]
+    price = weights.worth["price"] * small / (small + shortlist.source.index.passages)
+    kept: Mask = 1 / (1 + np.exp(-odds.clip(-50, 50))) >= price * np.minimum(room, 1)
+    kept[: shortlist.passages] |= scored.gate[: shortlist.passages] >= weights.worth["sure"]
+    return kept
 
 
-def _closeness(at: NDArray[np.int64], question: Question) -> Points:
-    """1 within a period that the question names, and fading with the days outside it."""
-    distance = np.full(len(at), np.inf)
-    for start, end in question.periods:
-        outside = np.maximum((at - end) / weights.DAYS_AFTER, (start - at) / weights.DAYS_BEFORE)
-        np.minimum(distance, outside / DAY, out=distance)
-    return np.where(distance <= 0, 1, weights.NEAR_DATE * np.exp(-distance.clip(0, 50)))
+def as_score(points: float, weights: Weights) -> float:
+    """From 0 to 1, and 0.5 for the points of the weaker memories that a message needs."""
+    scaled = (points - weights.worth["half_score"]) / weights.worth["score_spread"]
+    return 0.5 + 0.5 * scaled / math.hypot(1, scaled)

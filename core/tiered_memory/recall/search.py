@@ -1,62 +1,123 @@
 """The two ways to recall: the best k memories, or the best that fit in a budget."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from heapq import nlargest
 from itertools import chain, islice
 
-import numpy as np
-
-from tiered_memory.entry import Entry
+from tiered_memory.entry import FOREVER, Entry
 from tiered_memory.models.tokens import TokenCounter
-from tiered_memory.recall.candidates import Candidates
-from tiered_memory.recall.index import ScopeIndex
-from tiered_memory.recall.match import Match, only
-from tiered_memory.recall.packing import Block, Packer
-from tiered_memory.recall.query import Search, prepare
-from tiered_memory.recall.repeats import without_repeats
-from tiered_memory.recall.working import newest_first
+from tiered_memory.recall.features import Source
+from tiered_memory.recall.match import Identity, Match, cover, whole
+from tiered_memory.recall.packing import Block, Packer, first
+from tiered_memory.recall.selection import TOKENS_A_HIT, Search, Selection
 
-__all__ = ["Block", "Match", "Search", "best", "fit", "prepare"]
+__all__ = ["Block", "Match", "Scopes", "Search", "Source", "best", "fit", "in_order"]
 
-_WORKING_SHARE = 3  # working memories get one part in this many while other hits compete
-_TOKENS_A_HIT = 30
-_LOOKAHEAD = 8  # candidates beyond those needed, among which a newer repeat may be waiting
-_PINNED_SCORE = 0.5  # when there is no question to score it against
+# Each has at most one part of the room in this many, while other hits compete.
+_INSTRUCTIONS_SHARE = 3
+_WORKING_SHARE = 3
+_SHARED_PINS_SHARE = 3
+
+_USUAL_BUDGET = 500  # `recall` leaves out what would not be worth its room in a block of this size
+_NEWEST_WORKING = 0.4  # its score
+_WORKING_DECAY = 0.95  # each older working memory, relative to the next
 
 
-def best(index: ScopeIndex, scratch: Sequence[Entry], search: Search, k: int) -> list[Match]:
-    pinned, others = _lasting(index, search, k)
-    found = sorted(
-        (m for m in chain(pinned, islice(others, k)) if m.similarity >= search.floor), key=_by_score
+@dataclass(frozen=True, slots=True)
+class Scopes:
+    own: Source
+    shared: Sequence[Source] = ()
+    scratch: Sequence[Entry] = ()  # the working memories that the search may return, oldest first
+    in_prompt: Source | None = None  # the user's own, with the turns that the prompt already holds
+
+
+def best(scopes: Scopes, search: Search, k: int) -> list[Match]:
+    sources = [scopes.own, *scopes.shared]
+    selection = Selection(sources, search, max(k * TOKENS_A_HIT, _USUAL_BUDGET), hits=k)
+    found: dict[Identity, Match] = {}
+    for match in selection.ranked():
+        if len(found) >= k and match.identity not in found:
+            break
+        # A hit carries its own id and speaker, so only a newer value has to come with it.
+        match.needs = tuple(need for need in match.needs if need.why.keys() == {"newer"})
+        for each in (match, *match.needs):
+            held = found.setdefault(each.identity, each)
+            held.span, held.needs = cover(held.span, each.span), each.needs or held.needs
+    pinned = [
+        match for source in sources for match in selection.pinned(source) if match.similarity >= search.floor
+    ]
+    lasting = sorted(({match.identity: match for match in pinned} | found).values(), key=_by_score)
+    recent = [match for match in _working(scopes.scratch, search) if match.similarity >= search.floor]
+    del recent[max(k // _WORKING_SHARE, k - len(lasting)) :]
+    return sorted(first(lasting, k - len(recent)) + recent, key=_by_score)
+
+
+def fit(scopes: Scopes, search: Search, budget: int, count: TokenCounter) -> tuple[Block, Selection]:
+    """The selection can say what was left out, and why."""
+    selection = Selection([scopes.own, *scopes.shared], search, budget)
+    question, working = search.question, _working(scopes.scratch, search)
+    packer = Packer(budget, count, question.terms if question else (), scopes.own.index.line_costs(count))
+
+    wishes = _instructions(scopes.in_prompt or scopes.own, selection, search)
+    left_out = packer.instruct(wishes, budget // _INSTRUCTIONS_SHARE)
+    told = {match.entry.key for match in wishes if match not in left_out}
+    pinned = [match for match in selection.pinned(scopes.own) if match.entry.key not in told]
+    packer.pin(
+        pinned + [match for match in working if match.entry.pinned], packer.room, alone=question is None
     )
-    recent = [match for match in newest_first(scratch, search) if match.similarity >= search.floor]
-    del recent[max(k // _WORKING_SHARE, k - len(found)) :]
-    return sorted(found[: k - len(recent)] + recent, key=_by_score)
+    shared = [match for source in scopes.shared for match in selection.pinned(source)]
+    packer.pin(shared, packer.room // _SHARED_PINS_SHARE, alone=True)
 
-
-def fit(
-    index: ScopeIndex, scratch: Sequence[Entry], search: Search, budget: int, count: TokenCounter
-) -> Block:
-    pinned, others = _lasting(index, search, budget // _TOKENS_A_HIT)
-    working = newest_first(scratch, search)
-    packer = Packer(budget, count, search.question.terms if search.question else (), index.line_costs(count))
-    packer.pin(pinned + [match for match in working if match.entry.pinned], alone=search.question is None)
     recent = (match for match in working if not match.entry.pinned and match.similarity >= search.floor)
     left_over = packer.fill(recent, packer.room // _WORKING_SHARE)
-    packer.fill(others, packer.room)
+    packer.fill(selection.ranked(), packer.room)
     packer.fill(chain(left_over, recent), packer.room)
-    return packer.block()
+    return packer.block(), selection
 
 
-def _lasting(index: ScopeIndex, search: Search, expected: int) -> tuple[list[Match], Iterator[Match]]:
-    """The pinned memories, which pass no gate, and then the others."""
-    allowed = index.select(search.filter, search.as_of, search.exclude)
-    pinned = [slot for slot in sorted(index.pinned) if allowed[slot]]
-    if search.question is None or not allowed.any():
-        entries = [index.entries[slot] for slot in pinned]
-        return [Match(e, e.spans[0], _PINNED_SCORE, 0.0, only("importance")) for e in entries], iter(())
-    candidates = Candidates(index, search, search.question, allowed)
-    matches = candidates.matches(np.array(pinned))[0] if pinned else []
-    return matches, without_repeats(candidates.relevant(expected + _LOOKAHEAD, pinned))
+def in_order(sources: Sequence[Source], search: Search, k: int) -> list[Match]:
+    """The best `k` by points alone. Every passage is scored, so that the first of more are the same `k`."""
+    most = max(len(source.allowed) for source in sources)
+    selection = Selection(sources, replace(search, threshold=0), most * TOKENS_A_HIT, hits=k)
+    if search.question is None:  # nothing to rank by, so the newest come first
+        entries = (
+            (s, s.index.entry_at(row))
+            for s in sources
+            for row in (s.allowed & (s.index.columns.passage == 0)).nonzero()[0]
+        )
+        newest = nlargest(k, entries, key=lambda pair: (pair[1].at, pair[1].seq))
+        return [
+            selection.companions[s.shared].of(entry, entry.spans[0], 0.5, {"recency": 1})
+            for s, entry in newest
+        ]
+    return [match for _, match in islice(selection.by_points(), k)]
+
+
+def _instructions(own: Source, selection: Selection, search: Search) -> list[Match]:
+    """The user's, in force: pinned ones first, then the newest. So they are the same from turn to turn."""
+    index, found = own.index, []
+    for rule in own.profile.instructions(search.session, FOREVER if search.as_of is None else search.as_of):
+        if own.allowed[index.rows_of(rule.entry.key).start]:
+            match = selection.companions[None].of_fact(rule, 0.5, {"instruction": 1})
+            span = match.span if rule.noticed else whole(match.entry)
+            found.append(replace(match, span=span, is_instruction=True))
+    return sorted(found, key=lambda match: not match.entry.pinned)
+
+
+def _working(scratch: Sequence[Entry], search: Search) -> list[Match]:
+    """They pass no gate, and the newest comes first."""
+    matches: list[Match] = []
+    for entry in reversed(scratch):
+        passage, similarity = 0, 0.0
+        if search.question and entry.vectors is not None:
+            cosines = entry.vectors.dot(search.question.vector).tolist()
+            passage, similarity = cosines.index(max(cosines)), min(max(cosines), 1.0)
+        score, day = _NEWEST_WORKING * _WORKING_DECAY ** len(matches), search.calendar.day(entry)
+        matches.append(
+            Match(entry, entry.spans[passage], score, similarity, {"recency": 1}, day, may_grow=True)
+        )
+    return matches
 
 
 def _by_score(match: Match) -> float:

@@ -3,12 +3,13 @@
 import re
 import threading
 import unicodedata
-from itertools import pairwise
+from collections.abc import Iterable
+from itertools import filterfalse, pairwise
 
 import regex
 import Stemmer
 
-from tiered_memory.recall.english import CONTRASTS, STOP_WORDS
+from tiered_memory.recall.english import STOP_WORDS
 
 QUESTION_MARKS = ("?", "？", "؟")
 
@@ -21,6 +22,7 @@ _WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*|\p{Emoji_Presentation}")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}\p{Arabic}\p{Hebrew}])\p{Mn}+")
 _OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}]+", regex.V1)
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
+_ASCII_LETTERS = bytes(code if bytes([code]).isalnum() else ord(" ") for code in range(256)).lower()
 _CODE = re.compile(r"(?<![a-z0-9])[a-z0-9]++(?:[-_./:,][a-z0-9]++)+")
 _NAME = re.compile(r"[\w,] [\"'“‘(]?(?=([^\W\d_a-z]\w+))")
 _DIGIT = re.compile(r"\d")
@@ -40,7 +42,7 @@ _stemmers = _Stemmers()
 def words(text: str) -> list[str]:
     """Every word in order, without case or accents. Unspaced scripts give each pair of letters."""
     if text.isascii():
-        return _ASCII_WORD.findall(text.lower())
+        return text.encode().translate(_ASCII_LETTERS).decode().split()
     text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()))
     found: list[str] = _WORD.findall(_RUN.sub(" ", text))
     for run in _RUN.findall(text):
@@ -55,15 +57,18 @@ def is_latin(text: str) -> bool:
     return text.isascii() or 3 * sum(map(len, _OTHER_SCRIPT.findall(text))) < len(text)
 
 
-def stems(found: list[str]) -> set[str]:
-    """The stems of the words that carry meaning."""
-    kept = set(found) - STOP_WORDS
-    if "".join(kept).isascii():
-        return set(_stemmers.of["english"].stemWords(kept))
-    scripts = {word: unicodedata.name(word[0], "").partition(" ")[0] for word in kept}
-    return {
-        _stemmers.of[_LANGUAGES.get(script, "english")].stemWord(word) for word, script in scripts.items()
-    }
+def stem_of(found: Iterable[str]) -> dict[str, str]:
+    """The stem of each word that carries meaning."""
+    kept = list(set(found) - STOP_WORDS)
+    stems = dict(zip(kept, _stemmers.of["english"].stemWords(kept), strict=True))
+    for word in filterfalse(str.isascii, kept):
+        if language := _LANGUAGES.get(unicodedata.name(word[0], "").partition(" ")[0]):
+            stems[word] = _stemmers.of[language].stemWord(word)
+    return stems
+
+
+def stems(found: Iterable[str]) -> set[str]:
+    return set(stem_of(found).values())
 
 
 def terms(text: str, found: list[str]) -> set[str]:
@@ -84,9 +89,3 @@ def names(text: str) -> set[str]:
     if _DIGIT.search(text):
         found += [word for word in _ASCII_WORD.findall(text.lower()) if len(word) > 3 and not word.isalpha()]
     return stems(words(" ".join(found))) | codes(text)
-
-
-def marks(found: list[str]) -> int:
-    """A hash of a text's numbers and negations. Texts whose marks differ are never repeats."""
-    marked = [word for word in found if word in CONTRASTS or (not word.isalpha() and _DIGIT.search(word))]
-    return hash(tuple("not" if word in ("t", "cannot") else word for word in marked))

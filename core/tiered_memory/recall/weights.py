@@ -1,77 +1,69 @@
-"""Every tuned number. docs/benchmarks.md says what each signal is worth.
+"""The fitted numbers, which `python -m training.ranking` writes to weights.json.
 
-A memory's rank is a sum of points. One point is one standard deviation of meaning among the scope's memories.
+Each model is a weighted sum of features. A weight named "words*blind" is added to that of "words" as far as
+the condition `blind` holds for the question.
 """
 
-# Meaning and words
-SMALL_SCOPE = 50  # passages at which the scope's own statistics are trusted by half
-CENTRE = 0.7  # how much of what the scope's memories have in common is taken out of the question
-WORDS = 3.3
-SHORT_WORD = 0.6  # outside English, where we know no stop words, what a very short word counts for
-WEAK_PAIR = 0.3  # and a pair of letters that are sounds or grammar, as in Thai or hiragana
-MOST_TERMS = 24  # of a long question, the rarest
+import functools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
-# The conversation around a memory
-NEARBY_WORDS = 2.4  # for the question's words that only the turns around it hold
-ANSWER = 0.3  # share of a question's points that the turn after it gets
-BRIEF_REPLY = 120  # characters
-SESSION = 0.8  # share of the best points in its conversation that a turn gets
-DAY = 0.5  # and that anything else gets, of those in its session or on its day
+import numpy as np
 
-# What the question names
-SPEAKER = 4.4
-DATE = 6.0
-NEAR_DATE = 0.8  # its share just outside the period
-DAYS_AFTER = 7.0  # people tell of things after they happen, so a date's points fade over days
-DAYS_BEFORE = 3.5
-LEAD_UP = 1.5  # how much the previous turn counts in a follow-up, divided by one more than its own terms
+from tiered_memory.entry import Vectors
 
-# What kind of memory it is
-NOT_ASSISTANT = 5.0  # unless the question asks what the assistant said
-FACT = 3.5  # anything but a turn gets the most that a turn can get from the next two, and a little more
-OPENING = 2.2  # news comes early in a conversation
-STATEMENT = 1.1  # a turn that does not end by asking
+FILE = Path(__file__).with_name("weights.json")
 
-# Near-ties
-IMPORTANCE = 0.6
-USE = 0.05
-REINFORCEMENT = 0.8
-PRACTICE = 4.0  # instead, for a procedure
-RECENCY = 0.1
-RECENCY_DAYS = 30  # the age at which half of it is left
+# Each feature, and the signal in `Hit.why` that it counts towards. features.py says what they measure.
+FEATURES = {
+    **dict.fromkeys(("meaning", "closeness", "fact_meaning"), "meaning"),
+    **dict.fromkeys(("words", "covered", "coverage", "density", "rare_name"), "words"),
+    **dict.fromkeys(("nearby_words", "asked", "before", "after"), "neighbours"),
+    **dict.fromkeys(("session", "day"), "session"),
+    "speaker": "speaker",
+    **dict.fromkeys(("in_period", "after_period", "before_period"), "date"),
+    **dict.fromkeys(("facets", "sure_facets", "close_facets", "confidence", "certainty", "lasting"), "fact"),
+    **dict.fromkeys(("one", "turn", "assistant", "question", "opening", "length", "crowd"), "source"),
+}
+CONDITIONS = (
+    "always",
+    "small",
+    "blind",
+    "foreign",
+    "faceless",
+    "impersonal",
+    "past_reply",
+    "looks_back",
+    "named",
+    "echo",
+)
+# The first makes the shortlist. The others come in pairs: for a passage, and for a fact within one.
+MODELS = ("glance", "rank_passage", "rank_fact", "gate_passage", "gate_fact")
 
-# The optional reranker
-RERANK_DEPTH = 30
-RERANK = 1.0  # for one standard deviation of its scores
 
-# The gate, in standard deviations above the cosine of unrelated texts
-GATE = {20: 2.2, 600: 3.8, 100_000: 4.8}  # by the number of memories
-GATE_TURNS = {20: 2.2, 600: 4.3, 100_000: 5.3}  # chat resembles anything more than facts do
-GATE_WORDS = 5.0  # for holding all of the question's words
-GATE_BLIND = 0.1  # the share of them that is enough when the embedder cannot read the question
-GATE_NAME = 3.0  # for holding a rare name or code from the question
-GATE_DATE = 3.0
-GATE_IMPORTANCE = 1.0  # for an importance of 1
-RARE = 3  # the most passages that a rare term is in, plus one in a hundred
-GATE_DEPTH = 24  # how many of the best-ranked memories may open it
+class Weights:
+    def __init__(self, fitted: Mapping[str, Any]) -> None:
+        self.reading: Mapping[str, float] = fitted["reading"]
+        self.worth: Mapping[str, float] = fitted["worth"]
+        self.repeats: Mapping[str, float] = fitted["repeats"]
+        self._table = np.zeros((len(MODELS), len(FEATURES), len(CONDITIONS)), np.float32)
+        for number, model in enumerate(MODELS):
+            for term, weight in fitted[model].items():
+                self._table[(number, *place(term))] = weight
 
-# Once the gate is open, a hit must be this far from the scope's usual points towards the best hit's
-KEEP = 0.37  # in a tiny scope; it falls to 0 in a large one
-KEEP_SESSION = 0.5  # how much the session's points count towards that, in a large scope
-FEW = 2  # imaginary memories with no points, which keep a tiny scope's usual low
-SURE = 1.0  # or it must clear the gate by this much, or less in a tiny scope
-KIN = 0.58  # or be this close to the best hit, where 0 is identical and 1 is chance,
-KIN_POINTS = 0.2  # with this share of its points
+    def under(self, conditions: Vectors) -> Vectors:
+        """For one question, each model's weight for each feature."""
+        return self._table @ conditions
 
-# Near-repeats, by the distance between their vectors: 0 is identical and 1 is chance
-ALIKE = 0.3
-VERY_ALIKE = 0.18
-SWAP = 0.3  # the distance, times the length in terms, beyond which a swapped word is no synonym
-CROWD = 3  # with this many others
-CROWD_ALIKE = 0.26  # this close, a memory is one of many rewordings
-REPEAT_SHARE = 0.6  # of its score, that a rewording of a better hit keeps
 
-# Scores run from 0 to 1
-HALF_SCORE = 10.0  # the points that score 0.5
-NEWEST_WORKING = 0.4
-WORKING_DECAY = 0.95  # each older working memory, relative to the next
+def place(term: str) -> tuple[int, int]:
+    """The numbers of a weight's feature and condition."""
+    feature, _, condition = term.partition("*")
+    return list(FEATURES).index(feature), CONDITIONS.index(condition or "always")
+
+
+@functools.cache
+def shipped() -> Weights:
+    return Weights(json.loads(FILE.read_text(encoding="utf-8")))

@@ -1,0 +1,1 @@
+"""Fits recall's weights. Run it with `python -m training.ranking`."""
