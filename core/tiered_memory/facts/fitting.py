@@ -19,7 +19,7 @@ CLASSES = {
     "request": ("impersonal", "personal", "about_user", "small_talk", "past_reply", "follow_up"),
 }
 UNUSED = -1  # as a label: the example teaches this model nothing
-_PENALTIES = {"with_words": 1.0, "alone": 0.3, "facet": 0.12}
+_PENALTIES = {"with_words": 1.0, "alone": 0.3, "facet": 0.25}
 _UNPENALISED = 10.0  # a column times this is all but free of the penalty
 
 

@@ -28,6 +28,7 @@ _PLAINLY_STANDING = re.compile(
     rf"{_CLAUSE}(?:(?:always|never|(?:don['’]?t|only) ever) {_VERB}|(?:stop|quit) (?:\w+ing|with the)\b"
     rf"|(?:{_FROM_NOW}),? (?!(?:i|im|we|my|our|he|she|they|it)\b(?! want you))"
     r"|(?:whenever|(?:any|every|each) ?time|anything|whatever|everything) (?:you|u|i ask)\b)"
+    rf"|{_CLAUSE}(?:you can |{_NOT} )?(?:call|address) me (?:as )?(?-i:[A-Z])"
     rf"|{_CLAUSE}(?:{_NOT} )?{_VERB}(?:(?! that )[^,;.])* (?:{_FROM_NOW})",
     re.IGNORECASE,
 )
