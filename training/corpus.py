@@ -92,6 +92,8 @@ def read_corpus():
     corpus.add(single(lines("withdrawals")), statement="withdrawal", forget="no")
     corpus.add(sentences(lines("one_off_orders") + lines("not_facts")), statement="nothing")
     corpus.add(lines("facts"), statement="fact")
+    plain = [frame.format(word) for frame, words in records("plain_facts").items() for word in words]
+    corpus.add(plain, statement="fact")
     for change in records("changes"):
         corpus.add([change["old"]], statement="fact", change="no")
         corpus.add([change["new"]], statement="fact", **{"change": "yes"} if change["replaces"] else {})

@@ -4,12 +4,12 @@ import functools
 import re
 
 from tiered_memory.entry import Entry
-from tiered_memory.facts.changes import Wish, overrules, wish
 from tiered_memory.facts.fitting import CLASSES, softmax
 from tiered_memory.facts.noticing import INSTRUCTION, SESSION_RULE, SURE_RULE, WITHDRAWAL, is_user
 from tiered_memory.facts.orders import is_directive, may_be_standing
 from tiered_memory.facts.sentences import LONGEST
 from tiered_memory.facts.table import Known, Table
+from tiered_memory.facts.wishes import Wish, wish
 from tiered_memory.facts.wording import LASTING, is_foreign, wording
 from tiered_memory.records import Tier
 
@@ -87,7 +87,7 @@ class Rules:
             if rule.kind == WITHDRAWAL:
                 over = self._withdrawn(rule, new, own)
             else:
-                over = [old for old, wished in own.items() if old.text == rule.text or overrules(new, wished)]
+                over = [old for old, wished in own.items() if old.text == rule.text or new.overrules(wished)]
                 standing[rule] = new
             for old in over:
                 ended[old] = rule
@@ -97,8 +97,7 @@ class Rules:
     def _withdrawn(self, withdrawal: Known, new: Wish, rules: dict[Known, Wish]) -> list[Known]:
         if new.covers_all or not rules:
             return list(rules)
-        named = new.wanted | new.unwanted
-        shared = {rule: len(named & (old.wanted | old.unwanted)) for rule, old in rules.items()}
+        shared = {rule: len(new.words & old.words) + len(new.rivals(old)) for rule, old in rules.items()}
         if (most := max(shared.values())) and not is_foreign(withdrawal.text):
             return [rule for rule in rules if shared[rule] == most]
         vector = self.table.vector(withdrawal.id)
@@ -106,7 +105,7 @@ class Rules:
         nearest = max(cosines, key=cosines.__getitem__)
         if cosines[nearest] >= _SAME_RULE:
             return [nearest]
-        return [] if named else list(rules)[-1:]  # "You can stop doing that now."
+        return [] if new.words else list(rules)[-1:]  # "You can stop doing that now."
 
 
 def _can_end(new: Known, old: Known) -> bool:

@@ -28,7 +28,7 @@ _MOST_NEWER = 2
 _CROWD = 3
 _CONFLICTING = 0.8  # two homes, or two employers, with no word of a change
 _CONSIDERED = 8  # later facts that are weighed as an older one's successor
-_SAME_SUBJECT = 0.4  # the least overlap of facets, so that "we moved to Postgres" is no new home
+_SAME_SUBJECT = 0.8  # the least overlap of facets, so that "we moved to Postgres" is no new home
 
 
 class Bearing(NamedTuple):

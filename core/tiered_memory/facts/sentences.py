@@ -84,6 +84,8 @@ _QUALIFIES = pattern(
     r"|well,? (?:not|i was|i used|mostly|almost|sort of)|not any ?more|(?:just|only) for|apart from|until)\b"
 )
 
+_HE_OR_SHE = pattern(r"(?:he|she|his|her)\b")
+
 _ASKS = (
     r"(?:(?:can|could|would|will) (?:you|u)\b|(?:what|how|where|why)(?:['’]?s\b| (?:is|are|do|does|should"
     r"|can|would|could)\b)|(?:should|can|do) i\b|any (?:ideas|tips|suggestions)\b|do you (?:know|have)\b)"
@@ -134,7 +136,7 @@ def _read(masked: str, offset: int, *, whole: bool) -> list[Sentence]:
     for start, end in _spans(masked):
         if _JOKE.search(masked[start:end]):
             del spans[-1:]
-        elif spans and _QUALIFIES.match(masked[start:end]):
+        elif spans and _goes_on(masked, spans[-1], (start, end)):
             spans[-1] = spans[-1][0], end
         else:
             spans.append((start, end))
@@ -148,6 +150,14 @@ def _read(masked: str, offset: int, *, whole: bool) -> list[Sentence]:
                 said = re.sub(f"{_HIDDEN}+", '""', masked[start:end])
                 found.append(Sentence(offset + start, offset + end, said, imagined))
     return found
+
+
+def _goes_on(text: str, before: Span, span: Span) -> bool:
+    """Whether a sentence limits the one before it, or needs it to say who "she" is."""
+    sentence = text[slice(*span)]
+    if _QUALIFIES.match(sentence):
+        return True
+    return bool(_HE_OR_SHE.match(sentence)) and span[1] - before[0] <= _LONG and text[before[1] - 1] != "?"
 
 
 def _spans(text: str) -> Iterator[Span]:

@@ -17,7 +17,18 @@ FITTED = Path(__file__).with_name("fitted")
 
 FORMS = 32
 
-_I, _MY = frozenset(("i", "we")), frozenset(("my", "our", "me", "us"))
+
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+NEGATIONS = word_set("not no never stop quit without avoid skip drop")
+FILLER = word_set(
+    """i we my our me a an the am are is 's be been being have has do does to of in at on for as with and that
+    it so oh well ok okay also just really very still currently now actually btw by way fyi these days hi hey
+    hello please you your , ! : any more anymore longer"""
+)
+_I, _MY = word_set("i we"), word_set("my our me us")
 _TOKEN = re.compile(r"[^\W\d_]+(?:'[a-z]+)?|\d+|\"\"|[?!,:]")
 _SPELLED_OUT = {
     "im": "i am",
@@ -42,9 +53,10 @@ _SPELLED_OUT = {
 _ENDINGS = {"m": "am", "ve": "have", "re": "are", "ll": "will", "d": "would", "s": "'s"}
 _OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}]", regex.V1)
 _NAME_OR_CODE = re.compile(r"(?<= )[A-Z][a-zA-Z]+\b|\b[a-zA-Z]*+\d\w*")
-_ONLY_ENGLISH = frozenset(
-    """i my the and you your that this with have are not it what how be can they our but from of""".split()
+_ONLY_ENGLISH = word_set(
+    "i my the and you your that this with have are not it what how be can our but from of"
 )
+_ENDING = re.compile(r"(?<=\w\w)(?:ing|ed|es|e|s)$")
 _SUFFIX = re.compile(r"(?<=\w{3})(?:s|ed|ing|ly)$")
 _QUESTION = re.compile(r"[?？؟¿]|[吗呢]\W*$")
 # Words that make an order last. An embedding barely shows them, so they are listed for several languages.
@@ -126,6 +138,11 @@ def tokens(text: str, *, keep_numbers: bool = False) -> list[str]:
         else:
             found.append("0" if token.isdigit() and not keep_numbers else token)
     return found
+
+
+def stem(word: str) -> str:
+    """Rough, but enough for "smoke" to meet "smoking"."""
+    return _ENDING.sub("", word)
 
 
 def features(text: str, common: frozenset[str], words: list[str] | None = None) -> set[str]:
