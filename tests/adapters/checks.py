@@ -1,14 +1,18 @@
 """Reading prompts and stores, without knowing how the block is laid out."""
 
-from tiered_memory.recall.prompt import CLOSING, OPENING
+import re
+
+from tiered_memory.recall.prompt import CLOSING, INSTRUCTIONS, OPENING
 
 FACT = "I am allergic to shellfish."
 QUESTION = "Am I allergic to shellfish or not?"
 
+_BLOCK = re.compile(rf"(({INSTRUCTIONS}|{OPENING}).*?{CLOSING}\n?)+", re.DOTALL)
+
 
 def block_in(prompt):
-    start = prompt.find(OPENING)
-    return "" if start < 0 else prompt[start : prompt.index(CLOSING, start) + len(CLOSING)]
+    found = _BLOCK.search(prompt)
+    return found[0].rstrip() if found else ""
 
 
 def stored(store, scope="ana", **filters):

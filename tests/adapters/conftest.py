@@ -17,8 +17,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "adapters":
             item.add_marker(pytest.mark.filterwarnings(*_NOT_OURS))
-            if "shared_scopes" in item.name or "time_zone" in item.name:
-                item.add_marker(pytest.mark.xfail(reason="recall does not read these options yet"))
 
 
 @pytest.fixture(scope="session")

@@ -280,3 +280,13 @@ def test_a_turn_that_the_application_forgets_leaves_the_next_request(make, store
     store.forget([record.id for record in store.records(scope="ana")], scope="ana")
     bot.ask(QUESTION)
     assert FACT not in script.prompt
+
+
+@every_class
+def test_a_standing_instruction_reaches_a_new_chat_and_its_echo_is_not_stored(make, minilm_store):
+    wish = "From now on, always answer in bullet points."
+    script = Script("Noted.", lambda prompt: f"I see. {block_in(prompt)}")
+    for message in (wish, "How do tides work?"):
+        make(minilm_store, script, scope="ana").ask(message)
+    assert wish in block_in(script.prompt)
+    assert stored(minilm_store) == turn(wish) + turn("How do tides work?", "I see.")

@@ -14,7 +14,7 @@ import langchain_tiered_memory as lc
 import llama_index_tiered_memory as li
 from tests.adapters import bots
 from tests.adapters.checks import FACT, stored, turn
-from tests.adapters.models import LangChainModel, LlamaIndexModel, Script
+from tests.adapters.models import LangChainModel, LlamaIndexModel, ModelDownError, Script
 
 ANA = {"configurable": {"scope": "ana", "thread_id": "one"}}
 EVERY_WAY_TO_RECORD = [
@@ -139,6 +139,14 @@ def test_an_answer_edited_in_the_thread_is_stored_at_the_next_turn(kind, store, 
     app.update_state(ANA, {"messages": [AIMessage("Understood, no shellfish.", id=answer.id)]})
     app.invoke({"messages": "Thanks."}, ANA)
     assert stored(store) == turn(FACT, "Understood, no shellfish.") + turn("Thanks.")
+
+
+def test_a_message_sent_again_after_a_failure_is_stored_once(store):
+    app = checkpointed("agent", store, Script(ModelDownError()))
+    with pytest.raises(ModelDownError):
+        app.invoke({"messages": FACT}, ANA)
+    app.invoke({"messages": FACT}, ANA)
+    assert stored(store) == turn(FACT)
 
 
 def test_an_engine_regenerates_from_a_shortened_history(store):

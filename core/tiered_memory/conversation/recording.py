@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 from uuid import uuid4
 
@@ -21,6 +22,8 @@ def record(
     chat: Transcript, asked: Sequence[Said], answer: str, before: Sequence[Said] | None
 ) -> list[Entry]:
     """`before` is what the caller showed ahead of the question, if the caller keeps the history."""
+    # A message that was sent again, because the model had failed, is still in a checkpointed thread.
+    asked = [[*same][-1] for _, same in groupby(asked, lambda said: (said.speaker, said.text))]
     turn = _identified(chat.session, asked, answer)
     spoken = with_words([*turn.asked, *filter(None, [turn.answer])])
     for said in spoken:

@@ -8,7 +8,6 @@ from tiered_memory.recall.prompt import holds_block, without_blocks
 
 Content: TypeAlias = str | list[Any]
 
-
 _TAG: Final = "think|thinking|thought|reasoning"
 _OPENS_WITH_REASONING: Final = re.compile(rf"\s*(<({_TAG})>|\[THINK\])")
 # Code comes first, so that an answer can show these tags. An unclosed tag is matched too, to stay linear.
