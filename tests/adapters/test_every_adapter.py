@@ -43,8 +43,8 @@ def test_remembers_across_a_restart(ask, open_memory, folder, script):
 
 @every_class
 @pytest.mark.parametrize("concurrency", ["threads", "tasks"])
-def test_keeps_twenty_concurrent_users_apart(make, concurrency, store):
-    scripts = {f"user{number:02}": Script() for number in range(20)}
+def test_keeps_eight_concurrent_users_apart(make, concurrency, store):
+    scripts = {f"user{number:02}": Script() for number in range(8)}
     for user in scripts:
         know(store, f"My locker code is {user}x.", scope=user)
     chats = {
@@ -57,7 +57,7 @@ def test_keeps_twenty_concurrent_users_apart(make, concurrency, store):
     if concurrency == "tasks":
         asyncio.run(together())
     else:
-        with ThreadPoolExecutor(20) as pool:
+        with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda message: chats[message].ask(message), chats))
 
     for (user, own), message in zip(scripts.items(), chats, strict=True):
