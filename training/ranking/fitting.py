@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks.scoring import evidence_in, has_quote, letters
+from tiered_memory.recall import ranking
 from tiered_memory.recall.features import Survey
-from tiered_memory.recall.weights import FEATURES, place
+from tiered_memory.recall.weights import CONDITIONS, FEATURES, place
 
 # Which weights each model has. They were chosen by leaving one family of data sets out.
 TERMS = {
@@ -19,14 +20,14 @@ TERMS = {
         meaning meaning*blind meaning*small words words*blind words*small coverage density rare_name
         nearby_words asked before after session day speaker in_period after_period before_period
         turn assistant assistant*past_reply assistant*impersonal question opening length lasting
-        meaning*echo words*echo
+        meaning*echo words*echo in_period*echo
     """,
     "rank_fact": """
         one one*impersonal one*faceless turn meaning fact_meaning words speaker in_period certainty
         facets sure_facets one*named one*echo
     """,
     "gate_passage": """
-        one one*blind one*impersonal one*foreign closeness closeness*blind words covered covered*blind rare_name
+        one one*blind one*impersonal crowd*impersonal closeness closeness*blind words covered covered*blind rare_name
         in_period*looks_back crowd turn*impersonal assistant
     """,
     "gate_fact": """
@@ -34,7 +35,7 @@ TERMS = {
     """,
 }
 RIDGE = {"glance": 0.3, "rank": 0.3, "gate": 0.03}
-MISSED = 25  # how much worse a shut gate is for a question than an open one for an unrelated message
+MISSED = 15  # how much worse a shut gate is for a question than an open one for an unrelated message
 STEPS = 14
 DEPTH = 128
 LINES = 6  # evidence that is likely to be among this many lines needs no more points
@@ -78,7 +79,9 @@ def cases(data, weights):
         unrelated += [_case(data, scope, {"q": text, "evidence": []}, texts, weights) for text in messages]
     for group in (asked, unrelated):
         for case in group:
-            case.weight = 10 * len(asked) ** 0.25 / len(group) * 4
+            case.weight = 40 * data.weight * len(asked) ** 0.25 / len(group)
+    for case in unrelated:  # opening the gate in vain wastes little where there is little to show
+        case.weight *= min(case.passages / 20, 1) ** 0.5
     return asked + unrelated
 
 
@@ -205,27 +208,23 @@ def logistic(inputs, labels, weights, ridge):
 
 
 def worth(all_cases, terms, rank, gated):
-    """The chance that a candidate shows evidence, from its share and its gate; and the scale of scores."""
+    """The chance that a candidate shows evidence, once the gate has opened; and the scale of scores."""
     inputs, labels, weights, needed, gates = [], [], [], [], []
     for case in all_cases:
-        if len(case.shows):
-            points = case.design("rank", terms) @ rank
-            shares = np.exp(points - np.logaddexp.reduce(points))
-            notes = np.flatnonzero(case.features[list(FEATURES).index("turn")] == 0)
-            shares[notes] = np.equal.outer(case.rows[notes], case.rows[notes]) @ shares[notes]
-            columns = np.ones(len(points)), np.log(shares + 1e-300), case.design("gate", terms) @ gated
-            inputs.append(np.column_stack(columns)[case.counts])
-            labels.append(case.shows.any(0)[case.counts])
+        points, odds = case.design("rank", terms) @ rank, case.design("gate", terms) @ gated
+        if odds.max() > 0:
+            is_note, shows = case.features[list(FEATURES).index("turn")] == 0, case.shows.any(0)
+            found = ranking.shares(points, np.logaddexp.reduce(points), case.rows, is_note)
+            impersonal = case.conditions[CONDITIONS.index("impersonal")]
+            inputs.append(ranking.worth_features(found, odds, impersonal).T[case.counts])
+            labels.append(shows[case.counts])
             weights.append(np.full(len(labels[-1]), case.weight))
-            gates += columns[2][: case.passages][case.shows.any(0)[: case.passages]].tolist()
-            needed += points[case.shows.any(0)].tolist()
+            needed += points[shows].tolist()
+            gates += odds[: case.passages][shows[: case.passages]].tolist()
     fitted = logistic(np.vstack(inputs), np.concatenate(labels), np.concatenate(weights), 1e-3)
     low, high = np.quantile(needed, [0.1, 0.9])
-    return dict(zip(("one", "share", "gate"), fitted, strict=True)) | {
-        "sure": np.quantile(gates, 0.6),
-        "half_score": low,
-        "score_spread": high - low,
-    }
+    scales = {"sure": np.quantile(gates, 0.6), "half_score": low, "score_spread": high - low}
+    return dict(zip(ranking.WORTH, fitted, strict=True)) | scales
 
 
 def fit(all_cases, before, chosen=None):

@@ -6,7 +6,7 @@ import re
 import zlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from pathlib import Path
 
@@ -26,12 +26,24 @@ from tiered_memory.recall.terms import stem_of, words
 from tiered_memory.records import Tier
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+SOURCES = (
+            "everyday",
+            "everyday_long",
+            "in_passing",
+            "prefeval",
+            "locomo",
+            "locomo_facts",
+            "task_chats",
+            "chinese_facts",
+            "everyday_other",
+)
 UNDATED = datetime(2025, 6, 1, tzinfo=UTC)
 # Messages that need no memory. The benchmark's own are kept for measuring.
 UNRELATED, UNRELATED_CHINESE = (
     tuple(Path(__file__).with_name(name).read_text(encoding="utf-8").splitlines())
     for name in ("messages.txt", "messages_zh.txt")
 )
+_ABOUT_YESTERDAY = ("Recap yesterday for me.", "What happened yesterday?", "What was I up to yesterday?")
 
 
 @dataclass
@@ -42,6 +54,7 @@ class DataSet:
     embedder: Embedder
     budget: int = 500
     unrelated: tuple = UNRELATED
+    weight: float = 1.0  # in solving for the weights
     faceless: bool = False  # as with an embedder for which no facets have been fitted
 
     def __post_init__(self):
@@ -112,17 +125,7 @@ def load(folder, embedder_for):
     default, rng = embedder_for(None), random.Random(0)
     own = {
         name: datasets.load(name, folder)
-        for name in (
-            "everyday",
-            "everyday_long",
-            "in_passing",
-            "prefeval",
-            "locomo",
-            "locomo_facts",
-            "task_chats",
-            "chinese_facts",
-            "everyday_other",
-        )
+        for name in SOURCES
     }
     ours = {item["text"] for scope in own["everyday"] for item in scope["items"]}
     filler = [[item for item in scope["items"] if item["text"] not in ours] for scope in own["everyday_long"]]
@@ -140,6 +143,7 @@ def load(folder, embedder_for):
             _abridged(datasets.load("longmemeval", folder), filler),
             default,
             1000,
+            weight=2,  # it has few questions, and only it quizzes a long chat with an assistant
         ),
         DataSet("everyday_other", "everyday", own["everyday_other"], embedder_for(MULTILINGUAL)),
         DataSet("task_chats", "task_chats", own["task_chats"], default),
@@ -153,6 +157,7 @@ def load(folder, embedder_for):
             UNRELATED_CHINESE,
         ),
         DataSet("documents", "documents", _documents(filler) + _few(_documents(filler) * 3, rng), default),
+        DataSet("follow-ups", "locomo", _follow_ups(own["locomo"][:2], rng), default, weight=0),
         DataSet("notes among chats", "prefeval", _among(own["prefeval"][:12], filler), default),
         DataSet("a few notes", "prefeval", _few(own["prefeval"] + own["locomo_facts"], rng), default),
         DataSet("no facets", "prefeval", _sampled(notes, 12, rng), default, 250, faceless=True),
@@ -167,7 +172,7 @@ def load(folder, embedder_for):
         DataSet(
             "looked up",
             "everyday",
-            _looked_up(own["everyday_long"] + own["everyday"] + own["prefeval"][:6], rng),
+            _looked_up(own["everyday_long"] + own["everyday"] + own["prefeval"][:6] + own["locomo_facts"], rng),
             default,
         ),
     ]
@@ -232,6 +237,21 @@ def _documents(chats):
     return found
 
 
+def _follow_ups(scopes, rng):
+    """Questions that name a speaker, asked with a pronoun after another question about them, or as "go on"."""
+    found = []
+    for scope in _sampled(scopes, 80, rng):
+        questions, last = [], {}
+        for question in scope["questions"]:
+            for name in sorted({i["speaker"] for i in scope["items"] if i["speaker"] in question["q"]})[:1]:
+                pointing = question["q"].replace(f"{name}'s", "their").replace(name, "they")
+                questions.append(question | {"q": pointing, "lead_up": last.get(name, f"Who is {name}?")})
+                questions.append(question | {"q": "Can you say more about that?", "lead_up": question["q"]})
+                last[name] = question["q"]
+        found.append(scope | {"questions": questions})
+    return found
+
+
 def _few(scopes, rng):
     """Scopes of one to eight notes, as a new user has."""
     found = []
@@ -248,7 +268,7 @@ def _few(scopes, rng):
 
 
 def _looked_up(scopes, rng):
-    """Searches by a few words of a memory or a name in it, and repeated questions, which want replies."""
+    """Searches by a few words, a name or a day, and repeated questions, which want their replies too."""
     found = []
     for number, scope in enumerate(scopes):
         items, questions = scope["items"], []
@@ -297,6 +317,11 @@ def _looked_up(scopes, rng):
                     "quotes": [turn["text"], reply["text"][:100]],
                 }
             )
+        days = sorted({item["at"][:10] for item in items if item["at"]})
+        for day in rng.sample(days, min(2, len(days))):
+            said = [i["id"] for i in items if i["at"].startswith(day) and i["speaker"] != "assistant"]
+            asked_at = (_time(f"{day}T20:00+00:00") + timedelta(days=1)).isoformat()
+            questions.append({"q": rng.choice(_ABOUT_YESTERDAY), "at": asked_at, "evidence": said[:4]})
         found.append({"scope": f"looked up/{number}", "items": items, "questions": questions})
     return found
 

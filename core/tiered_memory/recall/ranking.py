@@ -17,12 +17,14 @@ from tiered_memory.entry import Vectors
 from tiered_memory.models.reranker import Reranker
 from tiered_memory.recall import priors
 from tiered_memory.recall.features import Shortlist
-from tiered_memory.recall.index import Mask
+from tiered_memory.recall.index import Mask, Numbers
 from tiered_memory.recall.passages import passage_texts
 from tiered_memory.recall.query import LIKELY, Question
 from tiered_memory.recall.weights import FEATURES, Weights
 
 Points: TypeAlias = NDArray[np.float64]
+
+WORTH = ("one", "share", "gate", "impersonal", "shut*impersonal")
 
 _RERANKED = 30
 _RERANKER = (
@@ -99,19 +101,27 @@ def log_total(scopes: Sequence[Scored]) -> float:
     return float(np.logaddexp.reduce(np.concatenate([scored.points for scored in scopes])))
 
 
-def shares(scored: Scored, total: float) -> Points:
-    """The logarithm of each one's share of the softmax. A note is a candidate twice, and has both."""
-    shortlist, found = scored.shortlist, np.exp(scored.points - total)
-    if not all(fact.noticed for fact in shortlist.facts):
-        notes = np.flatnonzero(shortlist.features[_TURN] == 0)
-        found[notes] = np.equal.outer(shortlist.rows[notes], shortlist.rows[notes]).dot(found[notes])
+def shares(points: Points, total: float, rows: Numbers, is_note: Mask) -> Points:
+    """The logarithm of each one's share of the softmax. A note may be a candidate twice, and has both."""
+    found = np.exp(points - total)
+    if is_note.any():
+        _, same = np.unique(rows[is_note], return_inverse=True)
+        found[is_note] = np.bincount(same, found[is_note])[same]
     return np.log(found + 1e-300)
 
 
-def worth(scored: Scored, total: float, weights: Weights) -> Points:
+def worth_features(share: Points, gate: Points, impersonal: float) -> Points:
+    """A row for each of WORTH. An impersonal message is helped only by what would open the gate itself."""
+    ones = np.ones(len(share))
+    return np.array([ones, share, gate, impersonal * ones, impersonal * np.minimum(gate, 0)])
+
+
+def worth(scored: Scored, total: float, question: Question, weights: Weights) -> Points:
     """The log odds that showing each candidate gives the model something that it needs."""
-    fitted = weights.worth
-    odds: Points = fitted["one"] + fitted["share"] * shares(scored, total) + fitted["gate"] * scored.gate
+    shortlist = scored.shortlist
+    share = shares(scored.points, total, shortlist.rows, shortlist.features[_TURN] == 0)
+    features = worth_features(share, scored.gate, 1 - question.request.personal)
+    odds: Points = np.dot([weights.worth[name] for name in WORTH], features)
     return odds
 
 
@@ -122,7 +132,8 @@ def worth_its_room(scored: Scored, odds: Points, room: Points, weights: Weights)
     then stands further above that of a memory picked at random.
     """
     shortlist, small = scored.shortlist, weights.reading["small_scope"]
-    price = weights.worth["price"] * small / (small + shortlist.source.index.passages)
+    price = np.where(shortlist.features[_TURN], weights.worth["turn_price"], weights.worth["note_price"])
+    price *= small / (small + shortlist.source.index.passages)
     kept: Mask = 1 / (1 + np.exp(-odds.clip(-50, 50))) >= price * np.minimum(room, 1)
     kept[: shortlist.passages] |= scored.gate[: shortlist.passages] >= weights.worth["sure"]
     return kept

@@ -214,15 +214,15 @@ class Selection:
     def _order(self) -> list[tuple[int, int]]:
         """Those that deserve room. A shared scope's compete with all, and the user's among themselves."""
         passed = {scope: scored for scope, scored in enumerate(self._scored) if self._passes(scored)}
-        if not passed:
+        if not passed or (question := self._search.question) is None:
             return []
         weights, total = self._search.weights, ranking.log_total(list(passed.values()))
         queue: list[tuple[float, float, int, int]] = []
         for scope, scored in passed.items():
             is_own, tokens = scored.shortlist.source.shared is None, _rough_tokens(scored)
-            odds = own_odds = ranking.worth(scored, total, weights)
+            odds = own_odds = ranking.worth(scored, total, question, weights)
             if is_own and len(passed) > 1:
-                own_odds = ranking.worth(scored, ranking.log_total([scored]), weights)
+                own_odds = ranking.worth(scored, ranking.log_total([scored]), question, weights)
             kept = ranking.worth_its_room(
                 scored, own_odds, tokens / self._budget, weights
             ) | self._is_ungated(scored)
