@@ -51,6 +51,7 @@ OPENERS = (
     *("FYI: ", "Note: ", "Update: ", "For context, ", "Just so you know, ", "Quick one: ", "PS "),
 )
 JOINS = (", and ", ", but ", ", so ", ", ", " and ", " so ", " because ", " - ", ", though ", " since ")
+RELATED = 0.25  # the share of a request's need that goes to the facets related to its own
 MIXTURES, EMBEDDED_MIXTURES = 5_000, 1_200
 
 
@@ -120,13 +121,16 @@ def read_corpus():
 
 
 def add_variations(corpus, chance):
-    """So that neither length, nor an opening word, nor a missing question mark passes for a sign of a fact."""
+    """So that length, an opening word or a missing question mark does not pass for a sign of a fact."""
     kinds = defaultdict(list)
     for text in corpus.written:
         kinds[corpus.folds[text], corpus.labels[text].get("statement")].append(text)
         corpus.vary(text, re.sub(r"[?!,.]", "", text).lower(), CLASSES)
         if chance.random() < 0.5:
             corpus.vary(text, chance.choice(OPENERS) + continued(text), CLASSES)
+        if "facet" in corpus.labels[text] and (note := as_note(text)) and chance.random() < 0.6:
+            corpus.vary(text, note, ("facet",))
+            corpus.embedded.append(note)
     nothing, fact, instruction = map(CLASSES["statement"].index, ("nothing", "fact", "instruction"))
     for count in range(MIXTURES):
         fold = count % FOLDS
@@ -139,6 +143,25 @@ def add_variations(corpus, chance):
         corpus.vary(main, text, ("statement", "change", "facet"))
         if count < EMBEDDED_MIXTURES:
             corpus.embedded.append(text)
+
+
+def as_note(text):
+    """A fact as an application would store it. The grammar is rough, which an embedding does not mind."""
+    for mine, theirs in ("I'm|I am", "User is"), ("I've|I have", "User has"), ("My", "User's"), ("I", "User"):
+        note, count = re.subn(rf"^(?:{mine}) ", f"{theirs} ", text)
+        if count:
+            return re.sub(r"\bmy\b", "their", note)
+    return None
+
+
+def related_facets():
+    """For a request on each facet, how much of each facet it needs: a recipe must suit an allergy."""
+    related = records("related_facets")
+    names = sorted(file.stem for file in (FOLDER / "facets").glob("*.json"))
+    others = np.array([[other in related[name] for other in names] for name in names], np.float32)
+    return (1 - RELATED) * np.eye(len(names), dtype=np.float32) + RELATED * others / others.sum(
+        1, keepdims=True
+    )
 
 
 def continued(text):

@@ -16,7 +16,7 @@ from tiered_memory.facts import fitting, wording
 from tiered_memory.facts.classifiers import EXAMPLES, fit_for, understands
 from tiered_memory.facts.fitting import CLASSES, UNUSED, Examples
 from tiered_memory.models.embedder import DEFAULT_MODEL, as_embedder
-from training.corpus import FOLDS, english_words, read_corpus
+from training.corpus import FOLDS, english_words, read_corpus, related_facets
 
 SHIPPED = {
     "default": DEFAULT_MODEL,
@@ -70,6 +70,7 @@ def examples(corpus, logits, texts):
         {model: corpus.column(model, texts) for model in (*CLASSES, "facet", "needs")},
         {model: array[[places[text] for text in texts]] for model, array in logits.items()},
         np.array(pairs, np.int32),
+        related_facets(),
     )
 
 

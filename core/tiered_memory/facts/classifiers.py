@@ -65,11 +65,16 @@ class Classifiers:
 
     def facets(self, vectors: Vectors) -> Vectors:
         """What each fact is about, as a unit vector over the facets: diet, home, work and so on."""
-        return self._facets("facet", vectors)
+        if self.fitted is None:
+            return np.zeros((len(vectors), 1), np.float32)
+        return np.sqrt(softmax(self._centred(vectors) @ self.fitted["facet"]))
 
     def needs(self, vectors: Vectors) -> Vectors:
         """Which facets would help to answer each request."""
-        return self._facets("needs", vectors)
+        if self.fitted is None:
+            return self.facets(vectors)
+        needed: Vectors = softmax(self._centred(vectors) @ self.fitted["needs"]) @ self.fitted["related"]
+        return np.sqrt(needed)
 
     def replaces(self, new: Vectors, old: Vectors, overlaps: Vectors, changes: Vectors) -> Vectors:
         """For each of some newer facts, the probability that it replaces an older one."""
@@ -81,11 +86,6 @@ class Classifiers:
         return softmax(
             fitting.pair_inputs(units[1:] @ units[0], overlaps, changes) @ self.fitted["replaces"]
         )[:, 1]
-
-    def _facets(self, model: str, vectors: Vectors) -> Vectors:
-        if self.fitted is None:
-            return np.zeros((len(vectors), 1), np.float32)
-        return np.sqrt(softmax(self._centred(vectors) @ self.fitted[model]))
 
     def _centred(self, vectors: Vectors) -> Vectors:
         assert self.fitted is not None

@@ -28,17 +28,24 @@ class Examples(NamedTuple):
     labels: Arrays  # for each of CLASSES, and for "facet" and "needs", a class for each text
     logits: Arrays  # for each of CLASSES, from a word model that had not seen the text
     pairs: NDArray[np.int32]  # rows of an older fact and a newer, and whether the newer replaces it
+    related: Vectors  # for a request on each facet, how much of each facet it needs
 
     def pack(self) -> Arrays:
         labels = {f"labels_{name}": array.astype(np.int16) for name, array in self.labels.items()}
         logits = {f"logits_{name}": array.astype(np.float16) for name, array in self.logits.items()}
-        return {"texts": pack_lines(self.texts), "pairs": self.pairs, **labels, **logits}
+        return {
+            "texts": pack_lines(self.texts),
+            "pairs": self.pairs,
+            "related": self.related,
+            **labels,
+            **logits,
+        }
 
     @classmethod
     def unpack(cls, arrays: Arrays) -> "Examples":
         labels = {name: arrays[f"labels_{name}"] for name in (*CLASSES, "facet", "needs")}
         logits = {name: arrays[f"logits_{name}"] for name in CLASSES}
-        return cls(unpack_lines(arrays["texts"]), labels, logits, arrays["pairs"])
+        return cls(unpack_lines(arrays["texts"]), labels, logits, arrays["pairs"], arrays["related"])
 
 
 def softmax(logits: Vectors) -> Vectors:
@@ -67,7 +74,7 @@ def fit(examples: Examples, vectors: Vectors, shift: Vectors) -> Arrays:
     centred = (vectors - centre) / spread  # so that one penalty suits every embedder
     as_queries = centred + shift / spread
     signs = np.array([cues(text) for text in examples.texts])
-    fitted: Arrays = {"centre": centre, "spread": np.array(spread)}
+    fitted: Arrays = {"centre": centre, "spread": np.array(spread), "related": examples.related}
     for name in CLASSES:
         labels, rows = examples.labels[name], as_queries if name == "request" else centred
         both = inputs(rows, signs, examples.logits[name])

@@ -5,11 +5,10 @@ from typing import Literal, NamedTuple
 
 from tiered_memory.facts.classifiers import classifiers
 from tiered_memory.facts.fitting import softmax
-from tiered_memory.facts.sentences import own_sentences
+from tiered_memory.facts.sentences import EDGE, own_sentences
 from tiered_memory.facts.wording import is_foreign, pattern, wording
 from tiered_memory.models.embedder import Embedder
 
-_LONGEST = 2_000  # characters: a longer message is mostly pasted, so only its start is read
 _SURE = 0.6
 
 
@@ -28,7 +27,10 @@ _STEMS = (
     *("انس", "احذف"),
 )
 
-_DO_NOT = r"(?:don't|do not|never|no longer|i (?:don't|do not|no longer) want you(?: to)?|i'd rather you (?:didn't|not))"
+_DO_NOT = (
+    r"(?:don't|do not|never|no longer|i (?:don't|do not|no longer) want you(?: to)?"
+    r"|i'd rather you (?:didn't|not))"
+)
 _FORGET = rf"forget|unlearn|unremember|unsave|(?:{_DO_NOT}|stop) (?:remember|retain|stor)(?:e|ing)?"
 _DELETE = (
     r"delete|erase|wipe|remove|purge|scrub|expunge|discard|clear|drop|get rid of|strike|scratch|take|keep"
@@ -85,11 +87,11 @@ _SETS_ASIDE = pattern(
 )
 _MOVES_ON = pattern(r"\b(?:let's|what about|how about|just (?:tell|give|show|do))\b")
 _FRAME = pattern(
-    r"^(?:(?:about|out|please|of|that(?= \w)|(?:the|that|any|all|a|your|ur) (?:saved )?(?:fact|memory|memories"
-    r"|notes?|records?|details?|info|information|mentions?|traces?|stuff|things?|part|bit|story|conversation)"
-    r"(?= (?:about|of|on|that|i|you|where|related)\b)|what(?:ever)?(?= (?:i|we|you|u)(?:'?ve)?\b)|everything"
-    rf"|anything|all|any|stuff|where(?= (?:i|we) t)|{_TOLD}(?: to you)?|{_KNOWN}|earlier|before|yesterday|abt"
-    rf"|on|regarding|concerning|related to|to do with|{_OUR_CHAT})\b[ :,]*)*"
+    r"^(?:(?:about|out|please|of|that(?= \w)|(?:the|that|any|all|a|your|ur) (?:saved )?(?:fact|memory"
+    r"|memories|notes?|records?|details?|info|information|mentions?|traces?|stuff|things?|part|bit|story"
+    r"|conversation)(?= (?:about|of|on|that|i|you|where|related)\b)|what(?:ever)?(?= (?:i|we|you"
+    rf"|u)(?:'?ve)?\b)|everything|anything|all|any|stuff|where(?= (?:i|we) t)|{_TOLD}(?: to you)?|{_KNOWN}"
+    rf"|earlier|before|yesterday|abt|on|regarding|concerning|related to|to do with|{_OUR_CHAT})\b[ :,]*)*"
 )
 _AFTER_TOPIC = pattern(
     r"(?:[,;!?—–]| - |\.$| (?:please|pls|thanks|for good|entirely|completely|lol|because|by mistake"
@@ -97,32 +99,34 @@ _AFTER_TOPIC = pattern(
 )
 _POINTS_BACK = pattern(
     rf"(?:about |any of |all (?:of )?)?(?:(?:it|that|this|them)(?: all| message| one| info\w*| part| bit)?"
-    rf"|(?:what|everything|the thing) i (?:just \w+(?: you)?(?: about)?|(?:said|wrote) (?:just now|a moment ago))"
-    rf"|(?:that |what )?{_TOLD}(?: that| it| this)?|the above"
+    rf"|(?:what|everything|the thing) i (?:just \w+(?: you)?(?: about)?|(?:said|wrote) (?:just now"
+    rf"|a moment ago))|(?:that |what )?{_TOLD}(?: that| it| this)?|the above"
     r"|(?:my|the|that|this) (?:last|previous) (?:message|thing|exchange|bit|part|detail|comment)(?: i .*)?)"
 )
 _EVERYTHING = pattern(
-    rf"(?:about )?(?:me|who i am)|(?:all (?:of )?)?(?:{_MEMORY}(?: (?:of|about) me)?|our (?:entire|whole) history)"
-    r"|all (?:of )?(?:my (?:personal )?(?:data|details|information|info)|our (?:past )?(?:conversations|chats)"
-    rf"|(?:saved )?memories)|(?:everything|anything|all|what(?:ever)?(?= .* about me)|every memory)"
-    rf"(?: the things| (?:personal )?information| records)?(?: that| what)?"
-    rf"(?:(?: {_TOLD}| {_KNOWN})? (?:about|of|on) (?:me|myself|my life)| {_TOLD}| {_KNOWN})(?: so far| ever| about| since .*)?"
+    rf"(?:about )?(?:me|who i am)|(?:all (?:of )?)?(?:{_MEMORY}(?: (?:of|about) me)?|our (?:entire"
+    r"|whole) history)|all (?:of )?(?:my (?:personal )?(?:data|details|information|info)"
+    rf"|our (?:past )?(?:conversations|chats)|(?:saved )?memories)|(?:everything|anything|all"
+    rf"|what(?:ever)?(?= .* about me)|every memory)(?: the things| (?:personal )?information"
+    rf"| records)?(?: that| what)?(?:(?: {_TOLD}| {_KNOWN})? (?:about|of|on) (?:me|myself|my life)| {_TOLD}"
+    rf"| {_KNOWN})(?: so far| ever| about| since .*)?"
 )
 _NAMED_BEFORE = pattern(
     r"\b(?:about|mentioning) (?!that\b|this\b|it\b)([^,;.?!:]+)|\b(my (?!last|bad)[^,;.?!:]+)"
 )
 
 _FOREIGN_COMMAND = pattern(
-    r"(?:^\W*|[,;] ?|\b(?:bitte|favor|favore|пожалуйста|proszę|puedes|podrías|peux-tu|pouvez-vous|pode|puoi) )"
-    r"(?:vergiss|vergessen sie|lösche?|olv[ií]da(?:te|r|lo)?|olvide|borrar?|eliminar?|oublie[zr]?|efface[zr]?"
-    r"|supprime[zr]?|esque[çc](?:a|e|er)|apag(?:a|ue|ar)|dimentica(?:re)?|cancella(?:re)?|vergeet|verwijder"
-    r"|zapomnij|usuń|glöm|lupakan|забудь(?:те)?|удали(?:те)?|сотри|انس|احذف)\b(?P<rest>.*)"
+    r"(?:^\W*|[,;] ?|\b(?:bitte|favor|favore|пожалуйста|proszę|puedes|podrías|peux-tu|pouvez-vous|pode"
+    r"|puoi) )(?:vergiss|vergessen sie|lösche?|olv[ií]da(?:te|r|lo)?|olvide|borrar?|eliminar?|oublie[zr]?"
+    r"|efface[zr]?|supprime[zr]?|esque[çc](?:a|e|er)|apag(?:a|ue|ar)|dimentica(?:re)?|cancella(?:re)?|vergeet"
+    r"|verwijder|zapomnij|usuń|glöm|lupakan|забудь(?:те)?|удали(?:те)?|сотри|انس|احذف)\b(?P<rest>.*)"
     r"|(?:^|[，,]|请|請)你?(?:忘记|忘記|忘掉|删除|删掉|刪除)(?P<han>.*)"
-    r"|^(?P<first>.*)(?:忘れて(?:ください|下さい|ほしい)?|잊어\s?(?:줘|주세요|버려)|भूल जा(?:ओ|इए)|\bunut|忘掉)\W*$"
-    r"|\bkannst du (?P<asked>.*) (?:vergessen|löschen)\b"
+    r"|^(?P<first>.*)(?:忘れて(?:ください|下さい|ほしい)?|잊어\s?(?:줘|주세요|버려)|भूल जा(?:ओ|इए)|\bunut"
+    r"|忘掉)\W*$|\bkannst du (?P<asked>.*) (?:vergessen|löschen)\b"
 )
 _FOREIGN_NOT = pattern(
-    r"^\W*(?:\w+ )?(?:nicht|nie|niet|pas|inte)\b|\b(?:nicht|niet)\W*$|^\W*(?:es|het|ça|lo)(?:,|\W*$)|^\W*$|不要|别|別"
+    r"^\W*(?:\w+ )?(?:nicht|nie|niet|pas|inte)\b|\b(?:nicht|niet)\W*$|^\W*(?:es|het|ça|lo)(?:,|\W*$)|^\W*$"
+    r"|不要|别|別"
 )
 _FOREIGN_TOLD = pattern(
     r"\b(?:gesagt|erzählt|weißt|gedächtnis|dije|conté|dicho|contado|sabes?|tu memoria|dit|raconté|sais"
@@ -143,21 +147,18 @@ _FOREIGN_BACK = pattern(
 
 def request_to_forget(text: str, embedder: Embedder) -> ForgetRequest | None:
     """The request in a live user's message. Quoted, pasted and imagined words ask for nothing."""
-    text = text[:_LONGEST].replace("’", "'")
-    lowered = text.lower()
-    if not any(stem in lowered for stem in _STEMS):
+    ends = text.lower() if len(text) <= 2 * EDGE else f"{text[:EDGE]} {text[-EDGE:]}".lower()
+    if not any(stem in ends for stem in _STEMS):
         return None
     before = ""
     for sentence in own_sentences(text):
-        said = text[sentence.start : sentence.end]
-        if not sentence.imagined or (not before and said.lower().startswith("pretend i never")):
-            # The quotations are hidden to find a command, but one may be its topic: Forget that I said "...".
-            in_english = _COMMAND.search(sentence.text) or _PASSIVE.match(sentence.text)
-            if (
-                found := _in_english(said, before)
-                if in_english
-                else _in_other_language(sentence.text, embedder)
-            ):
+        said = text[sentence.start : sentence.end].replace("’", "'")
+        is_real = not sentence.imagined or (not before and said.lower().startswith("pretend i never"))
+        if is_real and not sentence.is_buried(len(text)):
+            # Quotations are hidden to find a command, but one may be its topic: Forget that I said "...".
+            bare = sentence.text.replace("’", "'")
+            in_english = _COMMAND.search(bare) or _PASSIVE.match(bare)
+            if found := _in_english(said, before) if in_english else _in_other_language(bare, embedder):
                 return found
         before = sentence.text
     return None

@@ -22,18 +22,23 @@ _LONGEST_GAME = 3 * 3600 * 10**6  # since one session may go on for months
 
 
 def is_instruction(entry: Entry) -> bool:
-    """Whether a memory that the application pinned, or stored as procedural, tells the model how to answer."""
+    """Whether a memory that the application pinned, or stored as procedural, is an order to the model."""
     if entry.by_model or (entry.speaker and entry.speaker != "system" and not is_user(entry)):
         return False
     text = entry.text[:LONGEST]
     if not entry.pinned and not (entry.tier is Tier.PROCEDURAL and LASTING.search(text)):
         return False
-    if entry.pinned and (is_directive(text) or (LASTING.match(text) and is_foreign(text))):
+    if entry.pinned and (is_directive(text) or (is_foreign(text) and _opens_lasting(text))):
         return True  # pinning makes an order last
     if is_foreign(text) or not may_be_standing(text):
         return False
     shares = softmax(wording().logits("statement", text))
     return bool(shares[CLASSES["statement"].index(INSTRUCTION)] >= SURE_RULE)
+
+
+def _opens_lasting(text: str) -> bool:
+    """As "Antworte immer..." and "Siempre responde..." do."""
+    return bool(LASTING.search(" ".join(text.split()[:2])[:20]))
 
 
 class Rules:

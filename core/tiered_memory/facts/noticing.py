@@ -31,14 +31,14 @@ SURE_RULE: Final = 0.65  # higher, since a false instruction is in every prompt
 _SURE_UNMARKED = 0.85  # with no word such as "always" to go by
 _WORTH_EMBEDDING = 0.1  # by its words alone
 _MOST_SENTENCES = 12  # embedded for one message
-_RULES_WITHIN = 2_000  # characters: further into a message, an order is likelier part of a pasted document
+
 
 _NOT_PEOPLE = re.compile(
     r"(?:assistant|ai|bot|model|agent|system|developer|tool|function)(?::|$)", re.IGNORECASE
 )
 _TO_REMEMBER = re.compile(
-    r"(?:please |also,? |and )*(?:remember|(?:keep|bear) in mind|don['’]?t forget)(?: that|[:,]| (?=i|my|we|our))"
-    r" ?(?!time |when )\w+\W+\w+",
+    r"(?:please |also,? |and )*(?:remember|(?:keep|bear) in mind|don['’]?t forget)(?: that|[:,]| (?=i|my|we"
+    r"|our)) ?(?!time |when )\w+\W+\w+",
     re.IGNORECASE,
 )
 _OF_ANSWERS = re.compile(r"\b(?:answer|reply|respond|your (?:answers|replies|responses))\b", re.IGNORECASE)
@@ -107,7 +107,7 @@ def _statements(
     found: dict[str, Statement] = {}
     for sentence in sentences:
         shares = models.classify("statement", sentence.text, vectors[sentence.text])
-        kind, confidence = _kind(sentence, shares)
+        kind, confidence = _kind(sentence, shares, is_buried=sentence.is_buried(len(entry.text)))
         # Between two named people, "never give up" is advice to the other.
         to_assistant = entry.speaker == "user" or entry.role == "user" or _OF_ANSWERS.search(sentence.text)
         if confidence >= _DOUBTFUL and (kind == FACT or to_assistant):
@@ -122,9 +122,9 @@ def _statements(
     return found
 
 
-def _kind(sentence: Sentence, shares: dict[str, float]) -> tuple[str, float]:
+def _kind(sentence: Sentence, shares: dict[str, float], *, is_buried: bool) -> tuple[str, float]:
     rule = shares[INSTRUCTION] + shares[SESSION_RULE] + shares[WITHDRAWAL]
-    if sentence.start < _RULES_WITHIN and (kind := _rule(sentence, shares, rule)):
+    if not is_buried and (kind := _rule(sentence, shares, rule)):
         return kind, max(rule, SURE)
     if sentence.imagined:
         return FACT, 0.0
@@ -157,13 +157,13 @@ def _rule(sentence: Sentence, shares: dict[str, float], rule: float) -> str | No
 def _warn_of_language(entries: Sequence[Entry], embedder: Embedder) -> None:
     if embedder.name != DEFAULT_MODEL or embedder in _warned:
         return
-    # Prose only: a list of names or a line of code has few English words too.
+    # Prose only: a line of code has few English words too.
     prose = (text for entry in entries if not re.search(r"[=_{}<>/\\]", text := entry.text[:300]))
     if any(is_surely_foreign(text, least=5) for text in prose):
         _warned.add(embedder)
         warnings.warn(
-            "This text does not look like English, which is all that the default embedder reads. It is stored "
-            "and found by its words, but facts in it are not noticed. For other languages, pass "
+            "This text does not look like English, which is all that the default embedder reads. It is "
+            "stored and found by its words, but facts in it are not noticed. For other languages, pass "
             'embedder="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2".',
             stacklevel=2,
         )

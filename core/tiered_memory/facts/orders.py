@@ -5,14 +5,15 @@ import re
 from tiered_memory.facts.wording import LASTING
 
 _VERB = (
-    r"(?:answer|reply|respond|write|speak|talk|say|tell|use|keep|be|avoid|address|call|refer|format|include|give"
-    r"|cite|explain|mention|ask|show|start|begin|open|end|close|finish|sign|greet|recommend|suggest|reveal"
-    r"|discuss|translate|convert|provide|state|put|add|leave|skip|stick|assume|make|list|link|send|quote|spell"
-    r"|correct|check|flag|offer|number|round|bring|apologi[sz]e|summari[sz]e|default|switch|treat|remind|warn"
-    r"|express|present|limit|omit|drop|cut|get|go|stay|swear|lecture|sugar-?coat|point|wrap|indent|prefer|double)\b"
+    r"(?:answer|reply|respond|write|speak|talk|say|tell|use|keep|be|avoid|address|call|refer|format|include"
+    r"|give|cite|explain|mention|ask|show|start|begin|open|end|close|finish|sign|greet|recommend|suggest"
+    r"|reveal|discuss|translate|convert|provide|state|put|add|leave|skip|stick|assume|make|list|link|send"
+    r"|quote|spell|correct|check|flag|offer|number|round|bring|apologi[sz]e|summari[sz]e|default|switch|treat"
+    r"|remind|warn|express|present|limit|omit|drop|cut|get|go|stay|swear|lecture|sugar-?coat|point|wrap"
+    r"|indent|prefer|double)\b"
 )
 _SOFTENERS = (
-    r"(?:(?:please|pls|kindly|just|only|and|but|so|also|oh|ok|okay|actually|now|btw|then|hey|do|remember to"
+    r"(?:(?:please|pls|kindly|just|only|and|but|so|also|oh|ok|okay|actually|now|btw|then|hey|do to"
     r"|make sure (?:to|you)|try to|(?:can|could|would|will) (?:you|u)|i (?:want|need|['’]d like) you to),? )*"
 )
 _CLAUSE = rf"(?:^\W*|[,;:.!—–] ?| - | (?:so|and|but) ){_SOFTENERS}"
@@ -33,36 +34,43 @@ _PLAINLY_STANDING = re.compile(
     re.IGNORECASE,
 )
 _LASTS = re.compile(
-    rf"{_ANSWERS}|\b(?:as a rule|in general|generally|default|permanent\w*|for good|at all times|habit|standing"
-    r"|future|every|all (?:of )?(?:my|your|our)|(?:anything|everything|whatever|when) (?:you|u|i|we)|remember"
-    r"|unless i|you keep|(?:not|n['’]?t) .* again|now or later|from here)\b",
+    rf"{_ANSWERS}|\b(?:as a rule|in general|generally|default|permanent\w*|for good|at all times|habit"
+    r"|standing|future|every|all (?:of )?(?:my|your|our)|(?:anything|everything|whatever) (?:you|u|i|we)|(?:^"
+    r"|, )when (?:you|u|i|we)|unless i|you keep|(?:not|n['’]?t) .* again|now or later|from here)\b",
     re.IGNORECASE,
+)
+_ONE_REQUEST = re.compile(
+    rf"{_SOFTENERS}(?:tell|write|give|show|find|help|make) me (?:an?|some|more|how)\b", re.I
 )
 _TO_THE_ASSISTANT = re.compile(rf"\b(?:you|your|u|ur)\b(?! know)|{_ANSWERS}", re.IGNORECASE)
 _FOR_A_WHILE = re.compile(
     r"\b(?:for|in|during|throughout|rest of|write) (?:this|today['’]s) (?:\w+ )?"
     r"(?:chat|conversation|session|thread|task|exercise|game|interview|quiz|story|document|lesson)\b"
-    r"|\brest of (?:the|our)\b|\bfor (?:now|today|tonight|the next)\b|\buntil i (?:say|tell)\b|\bin character\b"
-    r"|\b(?:act|acting|behave|respond|speak|talk) (?:as|like) (?:an?|my|if|the)\b|\bpretend"
+    r"|\brest of (?:the|our)\b|\bfor (?:now|today|tonight|the next)\b|\buntil i (?:say|tell)\b"
+    r"|\bin character\b|\b(?:act|acting|behave|respond|speak|talk) (?:as|like) (?:an?|my|if|the)\b|\bpretend"
     r"|\byou(?: are|['’]re| will be|['’]ll be)(?: now| going to be)? (?:an?|my|(?-i:[A-Z]))",
     re.IGNORECASE,
 )
 _DIRECTIVE = re.compile(
-    rf"(?:[\w ]{{1,20}}: )?{_SOFTENERS}(?:(?:always |{_NOT} )?{_VERB}(?!:)|{_NOT} (?!\w+(?:[^s]s|ed)\b|been|ha[dv]))"
-    r"|(?:you|the assistant|answers|replies|responses) (?:are|must|should)\b",
+    rf"(?:[\w ]{{1,20}}: )?{_SOFTENERS}(?:(?:always |{_NOT} )?{_VERB}(?!:)|{_NOT} (?!\w+(?:[^s]s|ed)\b|been"
+    r"|ha[dv]))|(?:you|the assistant|answers|replies|responses) (?:are|must|should)\b",
     re.IGNORECASE,
 )
 
 
 def is_plainly_standing(text: str) -> bool:
-    """As in "From now on...", "Never use..." and "Stop adding...", which leave little for a model to doubt."""
+    """As in "From now on...", "Never use..." and "Stop adding...", which leave little room for doubt."""
     return bool(_PLAINLY_STANDING.search(text))
 
 
 def may_be_standing(text: str) -> bool:
     """Whether it is addressed to the assistant, and has some word that makes it last."""
     lasts = LASTING.search(text) or _LASTS.search(text)
-    return bool(lasts and (_TO_THE_ASSISTANT.search(text) or _IMPERATIVE.search(text)))
+    return bool(
+        lasts
+        and not _ONE_REQUEST.match(text)
+        and (_TO_THE_ASSISTANT.search(text) or _IMPERATIVE.search(text))
+    )
 
 
 def is_for_a_while(text: str) -> bool:

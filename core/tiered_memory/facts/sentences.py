@@ -9,16 +9,17 @@ from tiered_memory.facts.orders import is_plainly_standing
 from tiered_memory.facts.wording import is_foreign, pattern
 
 # Of a longer message only the two ends are read, since that is where people speak around a document.
-HEAD, TAIL = 8_000, 600
+_HEAD, _TAIL = 8_000, 600
 LONGEST = 500  # characters: a longer run of words with no place to cut it is not a sentence
 _LONG, _RUN_ON = 260, 140  # a longer sentence, with punctuation or without, is read clause by clause
+EDGE = 400  # a sentence further than this from both ends of its message is buried
 _HIDDEN = "\x00"  # stands for each character of a quotation, so that offsets hold
 
 
 _BLOCK = pattern(r"(```|~~~|\"\"\")[\s\S]*?(?:\1|\Z)|<(\w{1,20})>[\s\S]*?</\2>|^[ \t]*>.*")
 _QUOTATION = pattern(
-    r"(?<![\w\"])\"(?=\S)[^\"]*(?:\"|\Z)|„[^“”\"]*[“”\"]|“[^”]*(?:”|\Z)|«[^»]*»|»[^«]{1,500}«|「[^」]*」|『[^』]*』"
-    r"|`[^`\n]+`|(?<!\w)['‘](?=\w)(?:[^'’\n]|(?<=\w)['’](?=\w)){1,500}['’](?!\w)"
+    r"(?<![\w\"])\"(?=\S)[^\"]*(?:\"|\Z)|„[^“”\"]*[“”\"]|“[^”]*(?:”|\Z)|«[^»]*»|»[^«]{1,500}«|「[^」]*」"
+    r"|『[^』]*』|`[^`\n]+`|(?<!\w)['‘](?=\w)(?:[^'’\n]|(?<=\w)['’](?=\w)){1,500}['’](?!\w)"
 )
 _END = re.compile(
     r"(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|Sr|Fr|vs|dr|mr))(?<!\b(?:Mrs|mrs|e\.g|i\.e|Sra|a\.m|p\.m))(?<!\bProf)"
@@ -33,29 +34,34 @@ _BLANK_LINE = re.compile(r"\n[ \t\r]*\n")
 
 _EDIT = (
     r"translat|proof ?read|re-?writ|rephras|reword|paraphras|summari[sz]|tl;?dr|polish|tighten|shorten"
-    r"|(?:reply|respond) to|spell ?check|übersetz|tradu[cziî]|resum[eaí]\b|résume|corrig|korrigier|翻译|总结|润色"
+    r"|(?:reply|respond) to|spell ?check|übersetz|tradu[cziî]|resum[eaí]\b|résume|corrig|korrigier|翻译|总结"
+    r"|润色"
 )
-_INTRODUCES = pattern(
+_NAMES_A_TEXT = pattern(
     rf"\b(?:{_EDIT})|\b(?:edit|fix|check|review|correct|improve|analy[sz]e|classify|continue|read|reads|wrote"
-    r"|writes|written|said|says|sent|texted|posted|asked|asks|told me|got|received|found|forwarded|pasted?|copied"
-    r"|following|below|this|these|here(?:['’]?s| is| are)|e-?mail|message|text|letter|draft|paragraph|essay|story"
-    r"|post|bio|transcript|example|sample|sentence|line|quote|ticket|article|poem|lyrics|script|prompt|character"
-    r"|dialogue|scene|chapter|monologue|caption|intro|opening)\b"
+    r"|writes|written|said|says|sent|texted|posted|asked|asks|told me|received|found|forwarded|pasted?|copied"
+    r"|e-?mail|message|text|letter|draft|paragraph|essay|story|post|bio|transcript|example|sample|sentence"
+    r"|line|quote|ticket|article|poem|lyrics|script|prompt|character|dialogue|scene|chapter|monologue|caption"
+    r"|intro|opening)\b"
 )
-_INTRODUCES_OWN = pattern(
+_POINTS_ON = pattern(r"\b(?:following|below|this|these|here(?:['’]?s| is| are))\b")
+_OWN = (
     r"(?:\b(?:about (?:me|myself|us)|fyi|btw|by the way|p\.?s\.?|nb|note|update|context|background|reminder"
-    r"|remember|rules?|preferences?|thing|things|important|heads.up|record|reference|correction|news|mind"
-    r"|know|situation|set-?up|stack|deal|problem|issue|catch|constraints?|request|favou?r|question|also|again"
-    r"|instructions?|now on|forward|future|plans?|change|fact|info|details|übrigens|wichtig|jetzt|sofort"
-    r"|importante|cierto|ahora|adelante|désormais)(?: (?:this|that|for you|please))?|记住|注意)\W*\Z"
+    r"|remember|rules?|preferences?|things?|important|heads.up|record|reference|correction|news|mind|know"
+    r"|situation|set-?up|stack|deal|problem|issue|catch|constraints?|request|favou?r|question|also|again"
+    r"|instructions?|now on|forward|future|plans?|changes?|fact|info|details|latest|übrigens|wichtig|jetzt"
+    r"|sofort|importante|cierto|ahora|adelante|désormais)\b|记住|注意)"
 )
+_NAMES_OWN = pattern(_OWN)
+_ENDS_IN_OWN = pattern(rf"{_OWN}(?: (?:this|that|for you|please))?\W*\Z")
+_IS_EDIT = pattern(_EDIT)
 _MACHINE_OUTPUT = pattern(r"\b(?:error|logs?|code|output|traceback|table|data|query|config|function)\b")
 _FIRST_PERSON = pattern(r"\b(?:i|im|ive|my|we|our|me)\b")
 _HANDS_OVER = pattern(
     rf"\b(?:{_EDIT}|edit|fix|check|review|correct|improve|look at|think of|make of)\w* (?:\w+ ){{0,3}}"
     r"(?:this|these|following|below|my (?:\w+ )?(?:essay|letter|draft|bio|story|e-?mail|post|text))\b"
     r"|\b(?:sent|wrote|forwarded|got|received|found|pasting) (?:me |us )?(?:this|the following)\b"
-    r"|^here(?:['’]?s| is) (?:an?|the|my|his|her|their|what) (?!situation|set-?up|deal|thing|problem)"
+    rf"|^here(?:['’]?s| is) (?:an?|the|my|his|her|their|what) (?!{_OWN})"
 )
 _EDITS_THIS = pattern(rf"\b(?:{_EDIT})\w* (?:this|the following)\b")
 _REFERS_BACK = pattern(rf"\b(?:{_EDIT})\w* (?:this|that|it)\b|\b(?:the|text|e-?mail|message) above\b")
@@ -67,21 +73,24 @@ _LETTER = re.compile(
 
 _IMAGINES = pattern(
     r"(?:^|[,;] )(?:(?:ok|okay|so|now|just|and|but|please|let['’]?s|let us|can we|can you),? )*"
-    r"(?:imagine|suppose|supposing|pretend|assume|hypothetical\w*|what if|picture (?:me|this)|say (?:that )?(?:i|we|my)\b"
-    r"(?=.*\b(?:was|were|had|would)\b))|\blet['’]?s (?:say|play)\b|\brole.?play(?:ing)?\b(?! games)|\bin character\b"
-    r"|\bfor the sake of argument\b|\bthought experiment\b|\bin (?:my|the|this|our) (?:story|novel|dream|scene|scenario)\b"
-    r"|\bin (?:the )?first.person\b|\b(?:point of view|perspective|voice) of an?\b|\bwrite as (?:if|though|an?)\b"
-    r"|\bstell dir vor\b|\bangenommen,|\b(?:imagina|supongamos|supón|imaginons|supposons|immagina|представь)\b|假设|假如|想象"
+    r"(?:imagine|suppose|supposing|pretend|assume|hypothetical\w*|what if|picture (?:me|this)"
+    r"|say (?:that )?(?:i|we|my)\b(?=.*\b(?:was|were|had|would)\b))|\blet['’]?s (?:say|play)\b"
+    r"|\brole.?play(?:ing)?\b(?! games)|\bin character\b|\bfor the sake of argument\b|\bthought experiment\b"
+    r"|\bin (?:my|the|this|our) (?:story|novel|dream|scene|scenario)\b|\bin (?:the )?first.person\b"
+    r"|\b(?:point of view|perspective|voice) of an?\b|\bwrite as (?:if|though|an?)\b|\bstell dir vor\b"
+    r"|\bangenommen,|\b(?:imagina|supongamos|supón|imaginons|supposons|immagina|представь)\b|假设|假如|想象"
 )
 _RETURNS = pattern(
-    r"^\W*(?:but |though )?(?:in real(?:ity| life)|irl|really|actually|seriously|anyway|btw|by the way|for real)\b"
+    r"^\W*(?:but |though )?(?:in real(?:ity| life)|irl|really|actually|seriously|anyway|btw|by the way"
+    r"|for real)\b"
 )
 _JOKE = pattern(
     r"\b(?:just kidding|only (?:kidding|joking)|just joking|jk)\b|^\W*(?:kidding|not really|i wish|as if)\W*$"
 )
 _QUALIFIES = pattern(
-    r"^(?:except|unless|but (?:only|not)|only (?:when|if|for|on|in)|or (?:rather|at least|i was|i did)|at least"
-    r"|well,? (?:not|i was|i used|mostly|almost|sort of)|not any ?more|(?:just|only) for|apart from|until)\b"
+    r"^(?:except|unless|but (?:only|not)|only (?:when|if|for|on|in)|or (?:rather|at least|i was|i did)"
+    r"|at least|well,? (?:not|i was|i used|mostly|almost|sort of)|not any ?more|(?:just|only) for|apart from"
+    r"|until)\b"
 )
 
 _HE_OR_SHE = pattern(r"(?:he|she|his|her)\b")
@@ -109,9 +118,13 @@ class Sentence(NamedTuple):
     text: str  # each quotation in it is written as ""
     imagined: bool  # part of a hypothesis, a story or a game
 
+    def is_buried(self, length: int) -> bool:
+        """An order deep in a long message is likelier part of a pasted document than meant for us."""
+        return self.start > EDGE and self.end < length - EDGE
+
     @property
     def told(self) -> str:
-        """Without a question at its end, which would drown what comes before: "I'm vegan, what can I eat?"."""
+        """Without a question at its end, which would drown the rest: "I'm vegan, what can I eat?"."""
         cut = _BEFORE_QUESTION.search(self.text)
         before = self.text[: cut.start()] if cut else ""
         is_statement = " " in before and _FIRST_PERSON.search(before) and not _SUPPOSES.search(before)
@@ -120,12 +133,10 @@ class Sentence(NamedTuple):
 
 def own_sentences(text: str) -> list[Sentence]:
     """The speaker's sentences in order. A run-on sentence comes as its clauses."""
-    found: list[Sentence] = []
-    offset, window = 0, text[:HEAD]
-    masked, is_open = _mask(window)
-    found += _read(masked, offset, whole=len(text) <= HEAD)
-    if len(text) > HEAD and not is_open and text.count("```", HEAD) % 2 == 0:
-        offset = max(len(text) - TAIL, HEAD)
+    masked, is_open = _mask(text[:_HEAD])
+    found = _read(masked, 0, whole=len(text) <= _HEAD)
+    if len(text) > _HEAD and not is_open and text.count("```", _HEAD) % 2 == 0:
+        offset = max(len(text) - _TAIL, _HEAD)
         if not _REFERS_BACK.search(text, offset):
             found += _read(_mask(text[offset:])[0], offset, whole=True)[1:]  # the first lacks its start
     return found
@@ -172,7 +183,7 @@ def _spans(text: str) -> Iterator[Span]:
 
 
 def _clauses(text: str, span: Span) -> Iterator[Span]:
-    """Parts a run-on sentence where each side can stand alone, and an instruction from a question after it."""
+    """Parts a run-on sentence where each side can stand alone, and an instruction from a question."""
     start, end = span
     is_written = text[start].isupper() and text[end - 1] in ".!?"
     cuts = []
@@ -239,9 +250,13 @@ def _pasted(text: str, position: int) -> Span | None:
 
 def _introduces(lead: str, *, on_new_line: bool) -> bool:
     """Whether what follows these words and a colon is somebody else's, or a text to be worked on."""
-    if _INTRODUCES_OWN.search(lead) and not re.search(_EDIT, lead, re.IGNORECASE):
+    if _ENDS_IN_OWN.search(lead) and not _IS_EDIT.search(lead):
         return False
-    if _INTRODUCES.search(lead) or is_foreign(lead):
+    if _NAMES_A_TEXT.search(lead) or is_foreign(lead):
+        return True
+    if _NAMES_OWN.search(lead):
+        return False
+    if _POINTS_ON.search(lead):
         return True
     is_label = len(lead.split()) == 1  # as in a transcript
     return (on_new_line or is_label) and not _FIRST_PERSON.search(lead)

@@ -61,13 +61,14 @@ _SUFFIX = re.compile(r"(?<=\w{3})(?:s|ed|ing|ly)$")
 _QUESTION = re.compile(r"[?？؟¿]|[吗呢]\W*$")
 # Words that make an order last. An embedding barely shows them, so they are listed for several languages.
 LASTING = re.compile(
-    r"\b(?:always|never|ever|from (?:now|here|today|this point)|(?:going|moving) forward|in (?:the )?future|henceforth"
-    r"|whenever|(?:every|each|any) ?time|by default|stop|quit|no more|any ?more|prefer\w*|call me|address me"
-    r"|immer|nie(?:mals)?|ab (?:jetzt|sofort|heute)|von (?:nun|jetzt) an|künftig|in zukunft|jedes mal|hör auf"
-    r"|siempre|nunca|a partir de (?:ahora|hoy|agora)|en adelante|cada vez|deja de|sempre|daqui (?:em|para|pra)"
-    r"|toujours|jamais|désormais|dorénavant|à partir de maintenant|chaque fois|arrête de|mai|d'ora in (?:poi|avanti)"
-    r"|altijd|nooit|voortaan|vanaf nu|zawsze|nigdy|od teraz|всегда|никогда|отныне|впредь|bundan sonra|her zaman)\b"
-    r"|以后|今后|从现在|总是|每次|永远|これから|今後|いつも|常に|앞으로|항상|हमेशा|अब से|دائم|من الآن",
+    r"\b(?:always|never|ever|from (?:now|here|today|this point)|(?:going|moving) forward|in (?:the )?future"
+    r"|henceforth|whenever|(?:every|each|any) ?time|by default|stop|quit|no more|any ?more(?! \w+s\b)"
+    r"|prefer\w*|call me|address me|immer|nie(?:mals)?|ab (?:jetzt|sofort|heute)|von (?:nun|jetzt) an|künftig"
+    r"|in zukunft|jedes mal|hör auf|siempre|nunca|a partir de (?:ahora|hoy|agora)|en adelante|cada vez"
+    r"|deja de|sempre|daqui (?:em|para|pra)|toujours|jamais|désormais|dorénavant|à partir de maintenant"
+    r"|chaque fois|arrête de|mai|d'ora in (?:poi|avanti)|altijd|nooit|voortaan|vanaf nu|zawsze|nigdy|od teraz"
+    r"|всегда|никогда|отныне|впредь|bundan sonra|her zaman)\b|以后|今后|从现在|总是|每次|永远|これから|今後"
+    r"|いつも|常に|앞으로|항상|हमेशा|अब से|دائم|من الآن",
     re.IGNORECASE,
 )
 
