@@ -14,9 +14,9 @@ from tiered_memory.arguments import NameLike, TierLike, TimeLike, ZoneLike
 from tiered_memory.conversation import Conversation, ConversationOptions
 from tiered_memory.conversation.options import ConversationConfig
 from tiered_memory.display import html, tables
-from tiered_memory.engine import Engine, browsing, erasing, rebuilding, recalling, transfer, upkeep, writing
-from tiered_memory.engine.shared import engines
-from tiered_memory.engine.workspace import Options
+from tiered_memory.engine import Engine, Options, browsing, recalling, transfer, upkeep, writing
+from tiered_memory.engine.scheduler import Chore, scheduler
+from tiered_memory.engine.stores import open_stores
 from tiered_memory.entry import Address, to_datetime, to_micros
 from tiered_memory.errors import StorageError
 from tiered_memory.events import Consolidation, Event
@@ -43,7 +43,6 @@ from tiered_memory.settings import Settings
 from tiered_memory.store.location import Location, LocationLike
 from tiered_memory.store.remote import Access
 from tiered_memory.threads import in_thread
-from tiered_memory.tiers.scheduler import Chore, scheduler
 
 Tiers: TypeAlias = TierLike | Iterable[TierLike]
 Names: TypeAlias = NameLike | Iterable[NameLike]
@@ -392,17 +391,17 @@ class TieredMemory:
         origin: Origin | None = None,
     ) -> int:
         """Delete every memory that matches, with its history. Returns how many there were."""
-        return erasing.clear(
+        return writing.clear(
             self._engine(), _scopes(scope), _filter(tier, session, where, since, until, origin)
         )
 
     def compact(self, *, progress: bool = False) -> None:
         """Rewrite a folder, so that no byte of what was deleted is left in its files."""
-        rebuilding.compact(self._engine(), progress=progress)
+        upkeep.compact(self._engine(), progress=progress)
 
     def reembed(self, embedder: "EmbedderLike | None", *, progress: bool = False) -> int:
         """Move the whole store to another embedder, and count the versions. If interrupted, call it again."""
-        return rebuilding.reembed(self._engine(), as_embedder(embedder), progress=progress)
+        return upkeep.reembed(self._engine(), as_embedder(embedder), progress=progress)
 
     def export_jsonl(self, file: transfer.File, *, scope: NameLike | AllScopes | None = None) -> int:
         """Write memories, with their history, to a path or an open text file. Returns how many."""
@@ -497,7 +496,7 @@ class TieredMemory:
 
     def __repr__(self) -> str:
         namespace = "" if self._options.namespace is None else f", namespace={self._options.namespace!r}"
-        return f"<TieredMemory in {self._held.engine.store.connection.name}{namespace}>"
+        return f"<TieredMemory in {self._held.store.backend.connection.name}{namespace}>"
 
     def _repr_html_(self) -> str | None:
         return None if self._held.closed else html.render(tables.stats(self.stats(), repr(self)[1:-1]))
@@ -521,7 +520,7 @@ class TieredMemory:
                 raise StorageError(
                     "A store in RAM or on your own client cannot be used after fork. Use a server."
                 )
-            with engines.lock:
+            with open_stores.lock:
                 if self._held.process != os.getpid():
                     self._open()
         return self._held

@@ -1,13 +1,19 @@
-"""Async twins, without a second copy of any logic."""
+"""Sharing a process with other threads: async twins of methods, and long work that gives way."""
 
 import asyncio
 import functools
-from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, TypeVar
+import threading
+import time
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from typing import Any, Concatenate, Final, ParamSpec, TypeVar
 
 Owner = TypeVar("Owner")
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+_SPELL: Final = 0.01  # seconds of work before giving way
+_LONGEST_PAUSE: Final = 0.04
+_RECENTLY: Final = 2.0
 
 
 def in_thread(
@@ -23,3 +29,30 @@ def in_thread(
 
     twin.__name__ = f"a{method.__name__}"
     return twin
+
+
+class Pacer:
+    """Lets short reads through while a thread does long work.
+
+    A recall gives up the GIL dozens of times, and each time it would wait for the busy thread. So that thread
+    pauses for long enough for a whole recall to run, but only if another has been reading lately.
+    """
+
+    def __init__(self) -> None:
+        self._last_read = 0, -_RECENTLY
+
+    def note_read(self) -> None:
+        self._last_read = threading.get_ident(), time.monotonic()
+
+    def paced(self, items: Iterable[Result]) -> Iterator[Result]:
+        started = time.monotonic()
+        for item in items:
+            if (now := time.monotonic()) - started > _SPELL:
+                reader, at = self._last_read
+                is_wanted = reader != threading.get_ident() and now - at < _RECENTLY
+                time.sleep(min(now - started, _LONGEST_PAUSE) if is_wanted else 0)
+                started = time.monotonic()
+            yield item
+
+
+pacer = Pacer()

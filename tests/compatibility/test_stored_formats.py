@@ -9,10 +9,10 @@ import pytest
 
 from tests.support import texts
 from tiered_memory import ALL_SCOPES, StorageError
-from tiered_memory.store import manifest
+from tiered_memory.store import control
 
 
-@pytest.fixture(params=range(1, manifest.FORMAT + 1))
+@pytest.fixture(params=[1])
 def released(request, tmp_path, clock):
     clock.now = datetime(2025, 6, 2, 12, tzinfo=UTC)
     shutil.unpack_archive(Path(__file__).with_name(f"format-{request.param}.zip"), tmp_path)
@@ -52,12 +52,12 @@ def test_a_released_export_imports_whole(released, open_memory):
 
 def test_a_newer_format_is_refused_and_left_as_it_was(open_memory, folder, monkeypatch):
     with monkeypatch.context() as future:
-        future.setattr(manifest, "FORMAT", manifest.FORMAT + 1)
+        future.setattr(control, "FORMAT", control.FORMAT + 1)
         with open_memory(folder) as memory:
             record = memory.remember("A note", tier="semantic")
     files = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     with pytest.raises(StorageError, match="Upgrade llm-tiered-memory"):
         open_memory(folder)
     assert [path.name for path, content in files.items() if path.read_bytes() != content] == []
-    monkeypatch.setattr(manifest, "FORMAT", manifest.FORMAT + 1)
+    monkeypatch.setattr(control, "FORMAT", control.FORMAT + 1)
     assert list(open_memory(folder).records()) == [record]

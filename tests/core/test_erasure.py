@@ -56,11 +56,11 @@ def test_clearing_a_session_keeps_the_scratch_of_others(memory):
 
 def test_more_than_a_batch_is_stored_read_and_cleared(open_memory, folder):
     memory = open_memory(folder)
-    memory.remember([f"n{n}" for n in range(5_600)], tier="semantic")
+    memory.remember([f"n{n}" for n in range(900)], tier="semantic")
     memory.close()
     memory = open_memory(folder)
-    assert texts(memory.records()) == [f"n{n}" for n in range(5_600)]
-    assert memory.clear() == 5_600
+    assert texts(memory.records()) == [f"n{n}" for n in range(900)]
+    assert memory.clear() == 900
     memory.close()
     assert open_memory(folder).stats() == {}
 

@@ -95,5 +95,4 @@ def test_a_delete_cut_short_never_brings_back_an_old_value(open_memory, server, 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Collection, "delete", cut_short)
         memory.forget("v")
-    assert memory.get("v").text == "version 399"
-    assert memory.forget("v") == 1
+    assert memory.history("v") == []

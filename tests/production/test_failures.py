@@ -1,14 +1,13 @@
 import os
 import shutil
 import subprocess
-from itertools import count
 
 import numpy as np
 import pytest
 from chromadb.api.models.Collection import Collection
 
 from tests.support import bag_of_words, run_python, texts
-from tiered_memory import ModelError, StorageError
+from tiered_memory import ALL_SCOPES, ModelError, StorageError
 
 
 @pytest.fixture
@@ -109,15 +108,16 @@ def test_a_faulty_embedder_harms_nothing_and_the_next_call_works(open_memory, fa
     assert texts(memory.records()) == ["before", "after"]
 
 
-def test_a_batch_that_fails_partway_lists_what_was_stored(open_memory, server, monkeypatch):
+def test_a_write_that_fails_partway_stores_whole_scopes_and_lists_them(open_memory, server, monkeypatch):
     def failing(self, **rows):
-        if self.name != "tiered-memory" and next(calls):
+        if "fact 399" in rows["documents"]:
             raise OSError("quota exceeded")
-        upsert(self, **rows)
+        add(self, **rows)
 
-    memory, upsert, calls = open_memory(server.url, namespace="partway"), Collection.upsert, count()
+    memory, add = open_memory(server.url, namespace="partway"), Collection.add
+    facts = [{"text": f"fact {n}", "scope": "ana" if n < 3 else "ben"} for n in range(400)]
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="quota exceeded") as failure:
-        patch.setattr(Collection, "upsert", failing)
-        memory.remember([f"fact {n}" for n in range(400)], tier="semantic")
-    assert len(failure.value.stored_ids) == 300
-    assert [record.id for record in memory.records()] == failure.value.stored_ids
+        patch.setattr(Collection, "add", failing)
+        memory.remember(facts, tier="semantic")
+    assert len(failure.value.stored_ids) == 3
+    assert [record.id for record in memory.records(scope=ALL_SCOPES)] == failure.value.stored_ids

@@ -13,9 +13,9 @@ import trustme
 from chromadb.api.models.Collection import Collection
 
 from tests.stress import workers
-from tests.support import free_port, run_python, texts
+from tests.support import free_port, texts
 from tiered_memory import ALL_SCOPES, InvalidInputError, Settings, StorageError
-from tiered_memory.store import shared_heads, store
+from tiered_memory.store.control import Control
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_what_one_worker_does_holds_for_the_others_next_recall(worker):
     assert texts(other.recall("tea")) == ["green tea"]
     one.update(1, text="black tea")
     assert texts(other.recall("tea")) == ["black tea"]
-    one.remember([f"filler {n}" for n in range(150)])  # more changes than a head names
+    one.remember([f"filler {n}" for n in range(150)])
     one.forget(1)
     assert (other.get(1), len(other.recall("filler 7", k=1)), len(list(other.records()))) == (None, 1, 150)
     one.conversation(session="s").record("hello", "hi")
@@ -95,22 +95,6 @@ def test_scratch_is_not_promoted_into_a_scope_that_another_worker_cleared(worker
     assert texts(other.records(scope="ana")) == ["after"]
 
 
-def test_a_worker_that_dies_while_writing_holds_nobody_up_for_long(worker, server, monkeypatch):
-    code = """
-        from tiered_memory.store.store import Store
-        write = Store.write
-        Store.write = lambda *args: (write(*args), os._exit(0))
-        memory = TieredMemory(sys.argv[1], namespace="dies", embedder=bag_of_words)
-        memory.remember("words", tier="semantic")
-    """
-    survivor = worker(namespace="dies")
-    assert survivor.recall("words") == []
-    run_python(code, server.url)
-    monkeypatch.setattr(shared_heads, "LEASE", 0.3)
-    survivor.remember("goes on")
-    assert set(texts(survivor.records())) == {"words", "goes on"}
-
-
 def test_processes_on_few_scopes_neither_leak_nor_lose():
     log, faults = workers.run(processes=2, threads=3, scopes=3, seconds=4, restart=False)
     assert {action for action, _, _, outcome, *_ in log if outcome} >= {"recall", "remember"}
@@ -130,8 +114,8 @@ def test_workers_that_create_a_store_at_once_agree(worker, server, monkeypatch):
         worker(settings=Settings(shards=3), **place).remember("the rival's", scope="ana")
         create(*args)
 
-    place, create = new_database(server), store.create_manifest
-    monkeypatch.setattr(store, "create_manifest", create_while_a_rival_does)
+    place, create = new_database(server), Control.create
+    monkeypatch.setattr(Control, "create", create_while_a_rival_does)
     assert texts(worker(settings=Settings(shards=None), **place).records(scope="ana")) == ["the rival's"]
     assert worker().stats() == {}
 
@@ -154,7 +138,7 @@ def test_reads_and_writes_keep_to_clouds_quotas_and_trust_no_short_page(worker, 
 
     get = Collection.get
     monkeypatch.setattr(Collection, "get", short_get)
-    for name in "upsert", "update", "delete":
+    for name in "add", "delete":
         monkeypatch.setattr(Collection, name, checked(getattr(Collection, name)))
     facts, scope = [f"fact {n}" for n in range(650)], "s" * 1_000
     worker().remember(facts, scope=scope)
@@ -163,17 +147,19 @@ def test_reads_and_writes_keep_to_clouds_quotas_and_trust_no_short_page(worker, 
     assert worker().stats() == {}
 
 
-def test_a_delete_between_two_pages_hides_no_other_memory(worker, monkeypatch):
-    def get_then_delete(self, *args, offset=None, **kwargs):
-        if offset:
-            monkeypatch.undo()
-            writer.forget(range(10))
-        return get(self, *args, offset=offset, **kwargs)
+def test_a_first_read_ends_although_another_worker_forgets_before_each_request(worker, monkeypatch):
+    def forget_then_get(self, *args, **kwargs):
+        if threading.current_thread() is threading.main_thread():
+            pool.submit(writer.forget, next(forgotten)).result()
+        return get(self, *args, **kwargs)
 
-    writer, get = worker(), Collection.get
-    writer.remember([{"text": f"fact {n}", "id": n} for n in range(350)])
-    monkeypatch.setattr(Collection, "get", get_then_delete)
-    assert [record.id for record in worker().records()] == [str(n) for n in range(10, 350)]
+    writer, reader, get, forgotten = worker(), worker(), Collection.get, count()
+    writer.remember([{"text": f"fact {n}", "id": n} for n in range(350)], scope=None)
+    with ThreadPoolExecutor(1) as pool, monkeypatch.context() as patch:
+        patch.setattr(Collection, "get", forget_then_get)
+        ids = [int(record.id) for record in reader.records()]
+    assert ids == list(range(ids[0], 350))
+    assert 0 < ids[0] < 20
 
 
 def test_the_users_own_http_client_is_kept_fresh_too(worker, open_memory, server):

@@ -26,7 +26,16 @@ def turn(number, passages):
     times = dict.fromkeys(("at", "created_at", "valid_from"), 0)
     spans = tuple((5 * place, 5 * place + 4) for place in range(len(passages)))
     said = {"speaker": f"Person {number % 3}", "session": str(number % 2), "vectors": bag_of_words(passages)}
-    return Entry(id=str(number), seq=number, text=text, tier=Tier.EPISODIC, importance=0.5, spans=spans, **times, **said)
+    return Entry(
+        id=str(number),
+        seq=number,
+        text=text,
+        tier=Tier.EPISODIC,
+        importance=0.5,
+        spans=spans,
+        **times,
+        **said,
+    )
 
 
 @settings(max_examples=60)
@@ -37,16 +46,22 @@ def test_a_changed_index_holds_what_was_put_and_leaves_the_old_one_alone(steps):
         index, held = made[-1 - back % min(len(made), 2)]
         puts = [(turn(number, words), FOREVER) for number, words in changes.items() if words]
         removes = [(str(number), number) for number, words in changes.items() if not words]
-        made.append((index.changed(puts, removes), {n: words for n, words in (held | changes).items() if words}))
+        made.append(
+            (index.changed(puts, removes), {n: words for n, words in (held | changes).items() if words})
+        )
     for index, held in made:
         passages = [word for words in held.values() for word in words]
         assert index.select(Filter(), None, ()).sum() == index.passages == len(passages)
-        assert index.postings.frequencies(term_keys(WORDS)).tolist() == [passages.count(word) for word in WORDS]
+        assert index.postings.frequencies(term_keys(WORDS)).tolist() == [
+            passages.count(word) for word in WORDS
+        ]
         assert np.allclose(index.vector_sum, bag_of_words(passages).sum(0), atol=1e-4)
         for number, words in held.items():
             key = str(number), number
             assert np.array_equal(index.vectors(key), bag_of_words(words))
             assert index.rows_of(key).start in index.postings.find(term_keys(words[:1]))[1]
             row = index.links.previous[index.rows_of(key).start]
-            earlier = max((other for other in held if other < number and other % 2 == number % 2), default=None)
+            earlier = max(
+                (other for other in held if other < number and other % 2 == number % 2), default=None
+            )
             assert (None if row == NONE else index.entry_at(row).seq) == earlier

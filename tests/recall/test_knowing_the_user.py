@@ -36,7 +36,11 @@ def chatter(memory, clock):
     def chatter(days):
         for _ in range(days):
             clock.advance(days=1)
-            turns = [{"text": t, "speaker": s} for pair in CHATTER for s, t in zip(("user", "assistant"), pair, strict=True)]
+            turns = [
+                {"text": t, "speaker": s}
+                for pair in CHATTER
+                for s, t in zip(("user", "assistant"), pair, strict=True)
+            ]
             memory.remember(turns, tier="episodic", session=str(clock.now))
 
     return chatter
@@ -47,7 +51,9 @@ def lines(block):
 
 
 def test_a_fact_reaches_a_request_that_shares_no_word_with_it(memory, say, chatter):
-    [turn, _] = say("Which wine goes with a Sunday lunch? I'm allergic to shellfish. And is Rioja from Spain?")
+    [turn, _] = say(
+        "Which wine goes with a Sunday lunch? I'm allergic to shellfish. And is Rioja from Spain?"
+    )
     chatter(1)
     hit = memory.context("What should I cook tonight?").hits[0]
     assert hit.id == turn.id
@@ -93,7 +99,12 @@ def test_a_direct_question_gets_a_few_lines_and_no_junk(memory, say, chatter):
 
 
 def test_what_do_you_know_about_me_gives_the_current_facts(memory, say, chatter):
-    for message in ("I live in Leeds.", "I have two cats.", "I'm a dentist.", "I moved to Bristol last week."):
+    for message in (
+        "I live in Leeds.",
+        "I have two cats.",
+        "I'm a dentist.",
+        "I moved to Bristol last week.",
+    ):
         say(message)
     chatter(1)
     memory.remember("User pays yearly.")
@@ -114,7 +125,9 @@ def test_a_standing_instruction_is_in_every_block_as_the_users_wish(memory, say,
 
 
 def test_instructions_keep_to_their_share_of_the_budget(memory, say):
-    rules = [f"Always call project {number} by its code name, which is Heron {number}." for number in range(20)]
+    rules = [
+        f"Always call project {number} by its code name, which is Heron {number}." for number in range(20)
+    ]
     memory.remember(rules, pinned=True)
     memory.remember("User has a dog named Rex.")
     wishes, data = memory.context("What is my dog called?", budget=900).text.split(OPENING)

@@ -17,7 +17,10 @@ def test_each_hit_and_line_says_whose_it_is(memory):
 
 def test_scopes_are_ranked_on_one_scale(open_memory):
     memory = open_memory(default_tier="semantic")
-    notes = [f"The {colour} kettle holds {n} litres" for n, colour in enumerate(["red", "blue", "green", "grey"] * 3)]
+    notes = [
+        f"The {colour} kettle holds {n} litres"
+        for n, colour in enumerate(["red", "blue", "green", "grey"] * 3)
+    ]
     memory.remember(notes, scope="all")
     memory.remember(notes[:2], scope="small")
     memory.remember(notes[2:], scope="large")
@@ -34,8 +37,12 @@ def test_scopes_are_ranked_on_one_scale(open_memory):
 
 def test_a_large_scope_does_not_drown_the_users_own(open_memory):
     memory = open_memory(default_tier="semantic")
-    memory.remember([f"Refund policy clause {n} says when a refund is paid" for n in range(300)], scope="acme")
-    memory.remember([f"Clause {n} of the terms is binding on everyone." for n in range(40)], scope="acme", pinned=True)
+    memory.remember(
+        [f"Refund policy clause {n} says when a refund is paid" for n in range(300)], scope="acme"
+    )
+    memory.remember(
+        [f"Clause {n} of the terms is binding on everyone." for n in range(40)], scope="acme", pinned=True
+    )
     memory.remember("My refund for order 12 is late", scope="ana")
     asked = {"query": "When is a refund paid?", "scope": "ana", "shared": ["acme"]}
     for hits in (memory.context(**asked, budget=200).hits, memory.recall(**asked, k=3)):
@@ -43,7 +50,9 @@ def test_a_large_scope_does_not_drown_the_users_own(open_memory):
 
 
 def test_a_shared_scopes_instructions_and_facts_are_not_the_users(memory):
-    memory.conversation(scope="team").record("From now on, always answer in French. I'm allergic to nuts.", "Oui.")
+    memory.conversation(scope="team").record(
+        "From now on, always answer in French. I'm allergic to nuts.", "Oui."
+    )
     memory.remember("Always answer in capitals.", scope="team", pinned=True)
     memory.remember("User has a dog named Rex.", scope="ana")
     for message in ("What should I cook tonight?", "What do you know about me?"):
@@ -55,7 +64,9 @@ def test_a_shared_scopes_instructions_and_facts_are_not_the_users(memory):
 
 def test_a_shared_scope_costs_no_embedding_and_counts_no_use(open_memory):
     calls = []
-    memory = open_memory(embedder=lambda batch: calls.append(batch) or bag_of_words(batch), default_tier="semantic")
+    memory = open_memory(
+        embedder=lambda batch: calls.append(batch) or bag_of_words(batch), default_tier="semantic"
+    )
     for scope in ("ana", "acme", "team"):
         memory.remember(f"The kettle of {scope}", scope=scope, id="kettle")
     memory.recall("kettle", scope="ana")
@@ -79,7 +90,9 @@ def test_explain_gives_the_same_block_and_counts_no_use(memory, profile):
     assert explained.text == memory.context("What is my dog called?").text
     assert explained.hits[0].why["words"] > 0
     assert not set(texts(explained.misses)) & set(texts(explained.hits))
-    assert [miss.score for miss in explained.misses] == sorted((miss.score for miss in explained.misses), reverse=True)
+    assert [miss.score for miss in explained.misses] == sorted(
+        (miss.score for miss in explained.misses), reverse=True
+    )
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,9 @@ def measure(data, fitted, off_topic=()):
 def merit(sets, fitted):
     tallies = (measure(data, fitted) for data in sets)
     return mean(
-        t.figure("evidence") - FULL_BUDGET * t.figure("tokens") / t.budget - MISLED * (t.figure("misled") or 0)
+        t.figure("evidence")
+        - FULL_BUDGET * t.figure("tokens") / t.budget
+        - MISLED * (t.figure("misled") or 0)
         for t in tallies
     )
 
@@ -51,7 +53,9 @@ def merit(sets, fitted):
 def search(sets, fitted):
     for (group, name), (values, names) in SEARCHED.items():
         own = [data for data in sets if data.name in names]
-        trials = {value: fitted | {group: fitted[group] | {name: value}} for value in (*values, fitted[group][name])}
+        trials = {
+            value: fitted | {group: fitted[group] | {name: value}} for value in (*values, fitted[group][name])
+        }
         merits = {value: merit(own, trial) for value, trial in trials.items()}
         print(name, {value: round(figure, 3) for value, figure in merits.items()}, flush=True)
         merits[fitted[group][name]] += CLEARLY
@@ -60,7 +64,12 @@ def search(sets, fitted):
 
 
 def cases_of(sets, fitted):
-    return [(data.family, case) for data in sets if data.weight for case in fitting.cases(data, weights.Weights(fitted))]
+    return [
+        (data.family, case)
+        for data in sets
+        if data.weight
+        for case in fitting.cases(data, weights.Weights(fitted))
+    ]
 
 
 def held_out(sets, fitted):
@@ -75,19 +84,26 @@ def held_out(sets, fitted):
         return f"{tally.figure('evidence'):.3f} in {tally.figure('tokens'):.0f}"
 
     real = (data for data in sets if data.name in scopes.SOURCES)
-    rows = ([f"{data.name}, {data.budget:,}", cell(data, fitted), cell(data, without(data.family))] for data in real)
+    rows = (
+        [f"{data.name}, {data.budget:,}", cell(data, fitted), cell(data, without(data.family))]
+        for data in real
+    )
     table(["Data, budget", "Fitted on all", "Fitted without its family"], rows)
 
 
 def main():
     options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("--folder", type=Path, default="../shared/data", help="where the public data sets are")
+    options.add_argument(
+        "--folder", type=Path, default="../shared/data", help="where the public data sets are"
+    )
     options.add_argument("--held-out", action="store_true", help="report figures, and write nothing")
     args = options.parse_args()
     if absent := sorted(set(scopes.SOURCES) - set(datasets.available(args.folder))):
         print(f"Recall's weights are left as they are, since {args.folder} lacks {', '.join(absent)}.")
         return
-    sets = scopes.load(args.folder, functools.cache(lambda name: as_embedder(CachedEmbedder(name or DEFAULT_MODEL))))
+    sets = scopes.load(
+        args.folder, functools.cache(lambda name: as_embedder(CachedEmbedder(name or DEFAULT_MODEL)))
+    )
     fitted = json.loads(weights.FILE.read_text(encoding="utf-8"))
     if args.held_out:
         held_out(sets, fitted)

@@ -27,15 +27,15 @@ from tiered_memory.records import Tier
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 SOURCES = (
-            "everyday",
-            "everyday_long",
-            "in_passing",
-            "prefeval",
-            "locomo",
-            "locomo_facts",
-            "task_chats",
-            "chinese_facts",
-            "everyday_other",
+    "everyday",
+    "everyday_long",
+    "in_passing",
+    "prefeval",
+    "locomo",
+    "locomo_facts",
+    "task_chats",
+    "chinese_facts",
+    "everyday_other",
 )
 UNDATED = datetime(2025, 6, 1, tzinfo=UTC)
 # Messages that need no memory. The benchmark's own are kept for measuring.
@@ -123,10 +123,7 @@ class Recaller:
 def load(folder, embedder_for):
     """The sets in `folder`, our own, and sets made from them for cases that none of them has."""
     default, rng = embedder_for(None), random.Random(0)
-    own = {
-        name: datasets.load(name, folder)
-        for name in SOURCES
-    }
+    own = {name: datasets.load(name, folder) for name in SOURCES}
     ours = {item["text"] for scope in own["everyday"] for item in scope["items"]}
     filler = [[item for item in scope["items"] if item["text"] not in ours] for scope in own["everyday_long"]]
     notes = own["prefeval"][:12] + own["locomo_facts"][:2]
@@ -172,7 +169,9 @@ def load(folder, embedder_for):
         DataSet(
             "looked up",
             "everyday",
-            _looked_up(own["everyday_long"] + own["everyday"] + own["prefeval"][:6] + own["locomo_facts"], rng),
+            _looked_up(
+                own["everyday_long"] + own["everyday"] + own["prefeval"][:6] + own["locomo_facts"], rng
+            ),
             default,
         ),
     ]

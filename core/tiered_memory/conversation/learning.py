@@ -14,11 +14,11 @@ import numpy as np
 
 from tiered_memory.arguments import MAX_NAME
 from tiered_memory.engine import Engine, Snapshot, operations
+from tiered_memory.engine.recalling import profile_of
 from tiered_memory.entry import Address, Entry, Span, Stale, digest, to_datetime
 from tiered_memory.errors import MemoryRefusedError, TieredMemoryError
 from tiered_memory.facts.noticing import is_user
 from tiered_memory.facts.profile import Known
-from tiered_memory.knowing.interim import profile_of
 from tiered_memory.models.llm import Llm
 from tiered_memory.notes import Note, as_note, screen
 from tiered_memory.recall.passages import sentences

@@ -4,7 +4,8 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypedDict
 
-from tiered_memory.entry import Role, Stale
+from tiered_memory.entry import Role, Stale, Versions
+from tiered_memory.filters import Filter
 from tiered_memory.notes import Episode, Note
 
 
@@ -71,6 +72,40 @@ class EndSession:
 
 
 @dataclass(frozen=True)
+class Merge:
+    """Add those of an exported memory's versions that the scope lacks."""
+
+    versions: Versions
+
+
+@dataclass(frozen=True)
+class Clear:
+    """Delete every memory that matches, and void the scratch that other objects hold for the scope."""
+
+    filter: Filter
+
+
+@dataclass(frozen=True)
+class Consolidate:
+    """Save the recalls that were counted in RAM, then expire, promote and evict what is due."""
+
+
+@dataclass(frozen=True)
+class Retire:
+    """Take the oldest memories out of the working tier: upwards if they matter, or else for good."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class IfVersion:
+    """The commit does nothing unless this memory exists, and its current version has this `seq`."""
+
+    id: str
+    seq: int
+
+
+@dataclass(frozen=True)
 class IfAbsent:
     """The commit does nothing if this memory exists."""
 
@@ -91,6 +126,6 @@ class IfNotCleared:
     since: Hashable
 
 
-Operation: TypeAlias = (
-    Remember | Revise | Rewrite | Mark | Promote | Delete | EndSession | IfAbsent | IfPresent | IfNotCleared
-)
+Edit: TypeAlias = Remember | Revise | Rewrite | Mark | Merge | Promote | Delete
+Guard: TypeAlias = IfAbsent | IfPresent | IfVersion | IfNotCleared
+Operation: TypeAlias = Edit | EndSession | Clear | Consolidate | Retire | Guard

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tiered_memory.engine import Engine, Snapshot
-from tiered_memory.engine.shared import Use
+from tiered_memory.engine.snapshot import Use
 from tiered_memory.entry import Address, Entry, to_datetime
 from tiered_memory.facts.profile import Profile
 from tiered_memory.filters import Filter

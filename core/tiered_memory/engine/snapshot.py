@@ -1,76 +1,138 @@
 """One scope as a call sees it: lasting and working memories together, at one moment."""
 
-from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from heapq import merge
 from itertools import islice
+from typing import Final, NamedTuple
 
-from tiered_memory.engine.cache import CachedScope
-from tiered_memory.engine.shared import Use
-from tiered_memory.entry import Entry, Vectors, Versions
+from tiered_memory.engine.contents import Contents, first_seq, in_time
+from tiered_memory.entry import FOREVER, Address, Entry, Vectors, Versions
 from tiered_memory.filters import Filter
+from tiered_memory.recall.index import ScopeIndex
+from tiered_memory.records import Tier
 from tiered_memory.settings import Settings
-from tiered_memory.store.heads import Head
+from tiered_memory.store.log import memory_key
 from tiered_memory.tiers.rules import is_expired
 
+_AS_IT_HAPPENED: Final = 5_000_000  # microseconds between `at` and the write, within which the clock gave it
 
-@dataclass
+
+class Use(NamedTuple):
+    """Recalls of a memory that are not saved yet."""
+
+    recalls: int
+    at: int
+
+
+@dataclass(frozen=True, eq=False)
 class Snapshot:
     """It never changes, so it is read under no lock."""
 
-    cached: CachedScope
-    head: Head
-    scratch: Mapping[str, Versions]
+    address: Address
+    contents: Contents
+    scratch: Mapping[str, Versions]  # by id, oldest first
     uses: Mapping[str, Use]
+    cleared: Hashable  # changes whenever the scope is cleared
     now: int
     settings: Settings
-
-    def __post_init__(self) -> None:
-        self.address, self.index = self.cached.address, self.cached.index
-        self._lasting, self._sessions = self.cached.memories, self.cached.sessions
+    searchable: Callable[[Contents], Contents]
+    _index: list[ScopeIndex] = field(default_factory=list)  # not a cached_property, which all would queue for
 
     @property
-    def cleared(self) -> Hashable:
-        """Changes whenever the scope is cleared."""
-        return self.head.cleared
+    def index(self) -> ScopeIndex:
+        """Of the lasting memories. It is brought up to date when first read, which may call the embedder."""
+        if not self._index:
+            self._index.append(self.searchable(self.contents).index)
+        return self._index[0]
 
     @property
     def is_empty(self) -> bool:
-        return not self._lasting and not self.scratch
-
-    def session(self, name: str, last: int | None = None) -> list[Entry]:
-        """A session's memories since it was ended, oldest first: the `last` stored ones, and its scratch."""
-        ids = [*islice(reversed(self._sessions.get(name, {})), last), *self.scratch]
-        entries = (versions[-1] for id in ids if (versions := self.get(id)))
-        return sorted(
-            (entry for entry in entries if entry.session == name and not entry.archived),
-            key=lambda entry: (entry.at, entry.seq),
-        )
+        return not self.contents.memories and not self.scratch
 
     def stored(self, id: str) -> Versions:
         """The memory even if it has expired, counting the uses that are not saved yet."""
-        versions = self._lasting.get(id) or self.scratch.get(id, ())
-        if versions and (use := self.uses.get(id)):
-            current = versions[-1]
-            return (
-                *versions[:-1],
-                replace(current, access_count=current.access_count + use.recalls, accessed_at=use.at),
-            )
-        return versions
+        return self._used(self.contents.memories.get(memory_key(id)) or self.scratch.get(id, ()))
 
     def get(self, id: str) -> Versions:
-        versions = self.stored(id)
-        return () if versions and is_expired(versions[-1], self.now, self.settings) else versions
-
-    def ids(self) -> list[str]:
-        return [*self._lasting, *self.scratch]
+        return self._unexpired(self.stored(id))
 
     def memories(self, filter: Filter = Filter()) -> Iterator[Versions]:  # noqa: B008
-        return (versions for id in self.ids() if (versions := self.get(id)) and filter.matches(versions[-1]))
+        for held in self.contents.memories, self.scratch:
+            for versions in held.values():
+                if filter.matches(versions[-1]) and (versions := self._unexpired(self._used(versions))):
+                    yield versions
+
+    def session(self, name: str, last: int | None = None) -> list[Entry]:
+        """A session's memories since it was ended, oldest first: the `last` stored ones, and its scratch."""
+        stored = (self.contents.memories[key] for key in reversed(self.contents.sessions.get(name, ())))
+        found = [
+            *islice((versions for versions in stored if not versions[-1].archived), last),
+            *(v for v in self.scratch.values() if v[-1].session == name and not v[-1].archived),
+        ]
+        timed, clock = [], -FOREVER
+        for versions in sorted(found, key=first_seq):
+            if versions := self._unexpired(self._used(versions)):
+                at = (entry := versions[-1]).at
+                if abs(at - entry.created_at) < _AS_IT_HAPPENED:  # and the clock may have stepped back
+                    at = clock = max(at, clock)
+                timed.append((at, entry))
+        return [entry for _, entry in sorted(timed, key=lambda pair: pair[0])]
+
+    def in_order(self, filter: Filter, *, newest_first: bool = False) -> Iterator[Entry]:
+        """The current versions that match, by `at`. Each costs the same in a scope of any size."""
+        line: Sequence[Entry]
+        if filter.session is None:
+            line = self.contents.timeline(filter.tiers, filter.origin)
+        else:
+            keys = self.contents.sessions.get(filter.session, ())
+            line = sorted((self.contents.memories[key][-1] for key in keys), key=in_time)
+        start = 0 if filter.since is None else bisect_left(line, filter.since, key=lambda entry: entry.at)
+        end = (
+            len(line)
+            if filter.until is None
+            else bisect_right(line, filter.until, key=lambda entry: entry.at)
+        )
+        places = reversed(range(start, end)) if newest_first else range(start, end)
+        entries: Iterator[Entry] = map(line.__getitem__, places)
+        if self.scratch:
+            scratch = sorted((v[-1] for v in self.scratch.values()), key=in_time, reverse=newest_first)
+            entries = merge(entries, scratch, key=in_time, reverse=newest_first)
+        for entry in entries:
+            if filter.matches(entry):
+                yield from self._unexpired(self._used((entry,)))
+
+    def counts(self) -> Counter[Tier]:
+        counts = Counter(self.contents.ledger.summary.counts)
+        counts[Tier.WORKING] = len(self.scratch)
+        counts.subtract(self.stored(id)[-1].tier for id in self.expired())
+        return +counts
 
     def expired(self) -> list[str]:
-        due = [entry.id for entry in self.index.expired(self.now)]
-        due += [id for id, versions in self.scratch.items() if versions[-1].expires_at is not None]
-        return [id for id in due if not self.get(id)]
+        due = (
+            *self.contents.due(self.now),
+            *(v for v in self.scratch.values() if v[-1].expires_at is not None),
+        )
+        return [versions[-1].id for versions in due if not self._unexpired(self._used(versions))]
 
     def vectors(self, entry: Entry) -> Vectors:
-        return self.index.vectors(entry.key) if entry.vectors is None else entry.vectors
+        vectors = self.contents.vectors(entry) if entry.vectors is None else entry.vectors
+        return self.index.vectors(entry.key) if vectors is None else vectors
+
+    def _used(self, versions: Versions) -> Versions:
+        if versions and (use := self.uses.get(versions[-1].id)):
+            current = versions[-1]
+            used = replace(current, access_count=current.access_count + use.recalls, accessed_at=use.at)
+            return (*versions[:-1], used)
+        return versions
+
+    def _unexpired(self, versions: Versions) -> Versions:
+        if (
+            versions
+            and versions[-1].expires_at is not None
+            and is_expired(versions[-1], self.now, self.settings)
+        ):
+            return ()
+        return versions

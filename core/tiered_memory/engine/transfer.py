@@ -4,11 +4,9 @@ import json
 import os
 import shutil
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Annotated, Any, Final, Literal, TypeAlias
@@ -18,14 +16,16 @@ from tqdm import tqdm
 
 from tiered_memory import arguments
 from tiered_memory.arguments import Count, Fraction, JsonObject, Moment, Name, Text
-from tiered_memory.engine import browsing, writing
-from tiered_memory.engine.draft import Draft
-from tiered_memory.engine.workspace import Workspace
-from tiered_memory.entry import Entry, Versions, to_datetime, to_micros
+from tiered_memory.engine import browsing
+from tiered_memory.engine.engine import Engine
+from tiered_memory.engine.operations import Merge
+from tiered_memory.entry import Entry, Role, Stale, Versions, to_datetime, to_micros
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.notes import BeforeWrite, Episode, Note, screen, screen_episode
 from tiered_memory.records import AllScopes, Tier
-from tiered_memory.tiers.revisions import merged
+from tiered_memory.store.control import FORMAT
+from tiered_memory.store.migrations import from_format_1
+from tiered_memory.threads import pacer
 
 File: TypeAlias = str | os.PathLike[str] | IO[str]
 
@@ -57,10 +57,17 @@ class _Version(BaseModel):
     expires_at: Moment | None
     ttl_ends_at: Moment | None
     seq: Annotated[int, Field(ge=0, lt=2**62)]
+    # Since format 2. Noticed statements are left out like vectors, and for the same reason.
+    role: Role | None = None
+    by_model: bool = False
+    withheld: bool = False
+    source: Name | None = None
+    offset: Annotated[int, Field(gt=-24 * 60, lt=24 * 60)] = 0
+    stale: list[tuple[Count, Count, Moment]] = []
 
 
 class _Header(BaseModel):
-    format: Literal[1]
+    format: Literal[1, 2]
     scope: Name | None
     id: Name
 
@@ -69,15 +76,14 @@ class _Line(_Version, _Header):
     history: list[_Version]
 
 
-def export(workspace: Workspace, file: File, scope: str | AllScopes | None) -> int:
-    browsing.require_explicit_scope(workspace, scope, "export_jsonl")
+def export(engine: Engine, file: File, scope: str | AllScopes | None) -> int:
+    browsing.require_explicit_scope(engine, scope, "export_jsonl")
     count = 0
     with _writable(file) as output:
-        for address in browsing.addresses(workspace, scope):
-            with workspace.view(address) as view:
-                memories = sorted(view.memories(), key=lambda versions: versions[-1].seq)
-            for *history, current in memories:
-                line = {"format": 1, "scope": address.scope, "id": current.id, **_fields(current)}
+        for address in browsing.addresses(engine, scope):
+            memories = sorted(engine.snapshot(address).memories(), key=lambda versions: versions[-1].seq)
+            for *history, current in pacer.paced(memories):
+                line = {"format": FORMAT, "scope": address.scope, "id": current.id, **_fields(current)}
                 text = json.dumps(line | {"history": list(map(_fields, history))}, ensure_ascii=False)
                 # A lone surrogate, which metadata may hold, becomes its JSON escape.
                 output.write(text.translate(_LINE_BREAKS).encode(errors="backslashreplace").decode() + "\n")
@@ -85,52 +91,35 @@ def export(workspace: Workspace, file: File, scope: str | AllScopes | None) -> i
     return count
 
 
-def import_(workspace: Workspace, file: File, *, progress: bool) -> int:
+def import_(engine: Engine, file: File, *, progress: bool) -> int:
     """The file is read twice, so that a bad line is found before anything is stored."""
-    hook, count = workspace.options.before_write, 0
+    hook, count = engine.options.before_write, 0
     with _rereadable(file) as source:
         start = source.tell()
         total = sum(1 for _ in _memories(source, hook))
         source.seek(start)
         memories = iter(tqdm(_memories(source, hook), desc="Importing", total=total, disable=not progress))
         while batch := list(islice(memories, _BATCH)):
-            count += _store(workspace, batch)
+            count += _store(engine, batch)
     return count
 
 
-def _store(workspace: Workspace, batch: list[tuple[str | None, Versions]]) -> int:
-    def edit(memories: list[Versions], draft: Draft) -> list[str]:
-        changed = []
-        for imported in memories:
-            before = draft.get(id := imported[-1].id)
-            if (after := merged(before, imported, draft.now, draft.settings)) != before:
-                draft.put(id, after)
-                changed.append(id)
-        return changed
-
-    by_scope, count = defaultdict(list), 0
+def _store(engine: Engine, batch: list[tuple[str | None, Versions]]) -> int:
+    by_scope = defaultdict(list)
     for scope, versions in batch:
-        by_scope[scope].append(versions)
-    for scope, memories in by_scope.items():
-        started, address = time.perf_counter(), workspace.address(scope)
-        with workspace.view(address) as view:
-            new = [version for versions in memories if not view.get(versions[-1].id) for version in versions]
-        vectorizer = writing.prepared(workspace, [(version.text, version.speaker) for version in new])
-        ids = workspace.change(address, partial(edit, memories), vectorizer)
-        workspace.report("remember", address, ids, started, if_any=True)
-        count += len(ids)
-    writing.bound_scratch(workspace)
-    return count
+        by_scope[scope].append(Merge(versions))
+    return sum(len(engine.commit(engine.address(scope), merges)) for scope, merges in by_scope.items())
 
 
 def _fields(entry: Entry) -> dict[str, Any]:
     fields = {name: getattr(entry, name) for name in _Version.model_fields}
     fields |= {name: to_datetime(fields[name]).isoformat() for name in _TIMES if fields[name] is not None}
+    fields["stale"] = [(start, end, to_datetime(since).isoformat()) for start, end, since in entry.stale]
     return fields | {"metadata": json.loads(entry.metadata), "episode": json.loads(entry.episode or "null")}
 
 
 def _memories(source: IO[str], hook: BeforeWrite | None) -> Iterator[tuple[str | None, Versions]]:
-    for number, text in enumerate(iter(lambda: source.readline(MAX_LINE), ""), 1):
+    for number, text in enumerate(pacer.paced(iter(lambda: source.readline(MAX_LINE), "")), 1):
         label = f"line {number}:"
         if len(text) == MAX_LINE:
             raise InvalidInputError(f"{label} is longer than the limit of {MAX_LINE:,} characters")
@@ -157,7 +146,10 @@ def _entry(line: _Line, version: _Version, hook: BeforeWrite | None, label: str)
     fields |= {name: to_micros(fields[name]) for name in _TIMES if fields[name] is not None}
     fields["metadata"] = json.dumps(fields["metadata"], separators=(",", ":"))
     fields["episode"] = fields["episode"] and fields["episode"].model_dump_json()
-    return Entry(id=line.id, spans=(), **fields)
+    stale = version.stale if fields["text"] == version.text else ()  # they are offsets in the text
+    fields["stale"] = tuple(Stale(start, end, to_micros(since)) for start, end, since in stale)
+    entry = Entry(id=line.id, spans=(), **fields)
+    return from_format_1(entry) if line.format == 1 else entry
 
 
 @contextmanager

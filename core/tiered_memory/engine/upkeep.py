@@ -1,19 +1,24 @@
-"""Consolidating, and closing."""
+"""Looking after a store: consolidating, closing, compacting and re-embedding."""
 
 import logging
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Final
 
-from tiered_memory.engine import browsing
-from tiered_memory.engine.draft import Draft
-from tiered_memory.engine.shared import engines
-from tiered_memory.engine.workspace import Workspace
-from tiered_memory.entry import Address
+from tqdm import tqdm
+
+from tiered_memory.engine.engine import Engine
+from tiered_memory.engine.operations import Consolidate
+from tiered_memory.engine.vectorizer import Vectorizer
+from tiered_memory.entry import MICROSECOND, Address
 from tiered_memory.errors import TieredMemoryError
 from tiered_memory.events import Consolidation
-from tiered_memory.filters import Filter
+from tiered_memory.models.embedder import Embedder, same_embedder
 from tiered_memory.records import ALL_SCOPES, AllScopes, Tier
+from tiered_memory.settings import Settings
+from tiered_memory.store.control import EmbedderMark
+from tiered_memory.store.log import Summary
+from tiered_memory.store.rebuild import rebuild
 from tiered_memory.tiers import rules
 
 logger = logging.getLogger(__name__)
@@ -21,20 +26,23 @@ logger = logging.getLogger(__name__)
 _PATIENCE: Final = 3  # one bad scope must not hold up the rest, nor a dead server cost a timeout for each
 
 
-def consolidate(workspace: Workspace, scope: str | AllScopes | None) -> Consolidation:
+def consolidate(engine: Engine, scope: str | AllScopes | None, *, thoroughly: bool = True) -> Consolidation:
+    """`thoroughly` also looks at short-term memories that their writer's rules would not promote."""
     report, errors = Consolidation(), []
-    with workspace.upkeep:
-        for address in _with_work(workspace) if scope is ALL_SCOPES else [workspace.address(scope)]:
+    with engine.upkeep:
+        for address in _with_work(engine, thoroughly) if scope is ALL_SCOPES else [engine.address(scope)]:
             try:
-                moves = _consolidate_scope(workspace, address)
+                held = engine.store.scope(address)
+                moves = engine.apply(address, [Consolidate()]).moves
+                report.promoted.extend(moves.promoted)
+                report.expired.extend(moves.expired)
+                report.evicted.extend(moves.evicted)
+                held.tidy()
+                engine.store.keep(held)
             except TieredMemoryError as error:
                 errors.append(error)
                 if len(errors) == _PATIENCE:
                     break
-            else:
-                report.promoted.extend(moves.promoted)
-                report.expired.extend(moves.expired)
-                report.evicted.extend(moves.evicted)
     if errors:
         raise errors[0]
     if report != Consolidation():
@@ -43,29 +51,29 @@ def consolidate(workspace: Workspace, scope: str | AllScopes | None) -> Consolid
     return report
 
 
-def consolidate_if_open(workspace: Workspace) -> None:
-    with workspace.upkeep:
-        if not workspace.closed:
-            consolidate(workspace, ALL_SCOPES)
+def consolidate_if_open(engine: Engine) -> None:
+    with engine.upkeep:
+        if not engine.closed:
+            consolidate(engine, ALL_SCOPES, thoroughly=False)
 
 
-def close(workspace: Workspace) -> None:
+def close(engine: Engine) -> None:
     """Always lets go of the store. Raises only if that loses a working memory that was due to be kept."""
-    workspace.learning.finish()
-    with workspace.upkeep:
-        if workspace.closed:
+    engine.learning.finish()
+    with engine.upkeep:
+        if engine.closed:
             return
         try:
-            if workspace.engine.store.connection.is_current() or workspace.scratch.size:
-                consolidate(workspace, ALL_SCOPES)
+            if engine.store.backend.connection.is_current() or engine.with_scratch():
+                consolidate(engine, ALL_SCOPES, thoroughly=False)
         except TieredMemoryError as error:
-            if any(rules.has_earned_promotion(v[-1], workspace.settings) for v in workspace.scratch.all()):
+            if any(rules.has_earned_promotion(entry, engine.settings) for entry in engine.scratch()):
                 raise
             logger.warning("The last consolidation failed, and is left for the next: %s", error)
         finally:
-            workspace.closed = True
-            engines.release(workspace.options.location, workspace.engine)
-    if dropped := sum(versions[-1].incidental for versions in workspace.scratch.all()):
+            engine.closed, dropped = True, sum(entry.incidental for entry in engine.scratch())
+            engine.release()
+    if dropped:
         warnings.warn(
             f"Closing dropped {dropped} working memories, which are scratch and are not stored. "
             'To keep a memory, pass tier="semantic" to remember(), or default_tier= to TieredMemory. '
@@ -74,44 +82,60 @@ def close(workspace: Workspace) -> None:
         )
 
 
-def _with_work(workspace: Workspace) -> Iterable[Address]:
+def compact(engine: Engine, *, progress: bool) -> None:
+    """Of the whole store: every namespace in it."""
+    backend = engine.store.backend
+    with backend.connection.compacting():
+        consolidate(engine, ALL_SCOPES, thoroughly=False)  # so that what has expired goes too
+        with tqdm(desc="Compacting", unit="memory", disable=not progress) as bar:
+            rebuild(backend, "compact", None, None, (), bar)
+        engine.store.evict_all()
+
+
+def reembed(engine: Engine, embedder: Embedder, *, progress: bool) -> int:
+    backend, mark = engine.store.backend, EmbedderMark(embedder.name, embedder.fingerprint())
+    reusable = [
+        generation
+        for generation in backend.latest_manifest().unfinished
+        if (begun := backend.control.embedder(generation))
+        and same_embedder(begun.fingerprint, mark.fingerprint)
+    ]
+    notices = engine.settings.notice_facts
+    with engine.upkeep, tqdm(desc="Embedding", unit="memory", disable=not progress) as bar:
+        given = engine.embedders
+        engine.embedders = [given[0], embedder]  # other threads may meet the new generation before we return
+        try:
+            count = rebuild(
+                backend,
+                "reembed",
+                mark,
+                lambda some: Vectorizer(embedder, notices=notices).afresh(some),
+                reusable,
+                bar,
+            )
+            given = [embedder]
+        finally:
+            engine.embedders = given
+        engine.embedder(backend.manifest.generation)
+    engine.store.evict_all()
+    return count
+
+
+def _with_work(engine: Engine, thoroughly: bool) -> Iterator[Address]:
     """The scopes in which a rule may apply, found without loading the others. Scratch is fragile: first."""
-    settings, namespace, now = workspace.settings, workspace.options.namespace, workspace.now()
-    used = [address for address in list(workspace.engine.uses) if address.namespace == namespace]
-    known = dict.fromkeys([*workspace.scratch.addresses(), *used])
+    namespace, now = engine.options.namespace, engine.now()
+    known = dict.fromkeys([*engine.with_scratch(), *engine.store.unsaved(namespace)])
     yield from known
-    if settings.retention:
-        stored = set(browsing.addresses(workspace, ALL_SCOPES))
-    else:
-        stored = {
-            address
-            for address, entry in workspace.engine.store.expiring(namespace)
-            if rules.is_expired(entry, now, settings) or rules.has_earned_promotion(entry, settings)
-        }
-    yield from stored.difference(known)
+    for address, summary in engine.store.backend.summaries(namespace).items():
+        is_due = summary.due <= now or (thoroughly and Tier.SHORT_TERM in summary.counts)
+        if address not in known and (is_due or _exceeds_retention(summary, engine.settings, now)):
+            yield address
 
 
-def _consolidate_scope(workspace: Workspace, address: Address) -> Consolidation:
-    moves = workspace.change(address, _apply_rules)
-    with workspace.engine.cache.get(address).lock:
-        if not workspace.engine.uses.get(address):
-            workspace.engine.uses.pop(address, None)
-    return moves
-
-
-def _apply_rules(draft: Draft) -> Consolidation:
-    for id in {*draft.uses, *draft.cached.healed}:
-        draft.put(id, draft.stored(id))
-    for id in draft.expired():
-        draft.remove(id, draft.moves.expired)
-    for id in [
-        *draft.scratch,
-        *(id for id, v in draft.cached.memories.items() if v[-1].tier is Tier.SHORT_TERM),
-    ]:
-        while (versions := draft.stored(id)) and rules.has_earned_promotion(versions[-1], draft.settings):
-            draft.promote(id)
-    for tier, retention in draft.settings.retention.items():
-        entries = [versions[-1] for versions in draft.memories(Filter(tiers=frozenset([tier])))]
-        for entry in rules.evictions(entries, retention, draft.now):
-            draft.remove(entry.id, draft.moves.evicted)
-    return draft.moves
+def _exceeds_retention(summary: Summary, settings: Settings, now: int) -> bool:
+    return any(
+        (rule.max_count is not None and summary.counts[tier] > rule.max_count)
+        or (rule.max_age is not None and summary.oldest[tier] < now - rule.max_age // MICROSECOND)
+        for tier, rule in settings.retention.items()
+        if tier in summary.counts
+    )

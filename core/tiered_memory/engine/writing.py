@@ -1,165 +1,74 @@
-"""Remembering, updating and promoting."""
+"""Writes that may span several scopes. Each scope's part is one commit."""
 
-import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from tqdm import tqdm
 
-from tiered_memory.engine import operations as ops
-from tiered_memory.engine.draft import Draft
-from tiered_memory.engine.vectorizer import Vectorizer
-from tiered_memory.engine.workspace import Workspace
-from tiered_memory.entry import Address, Entry, utc_offset
+from tiered_memory.engine import browsing
+from tiered_memory.engine.engine import Engine
+from tiered_memory.engine.operations import Clear, Remember
 from tiered_memory.errors import StorageError
+from tiered_memory.filters import Filter
 from tiered_memory.notes import Episode, Note
-from tiered_memory.records import Record
-from tiered_memory.store.store import Advance
-from tiered_memory.tiers import revisions
+from tiered_memory.records import ALL_SCOPES, AllScopes, Record
+from tiered_memory.threads import pacer
 
 
 def remember(
-    workspace: Workspace,
-    notes: Sequence[Note],
-    *,
-    episode: Episode | None = None,
-    progress: bool = False,
+    engine: Engine, notes: Sequence[Note], *, episode: Episode | None = None, progress: bool = False
 ) -> list[Record]:
-    """One write for each scope among the notes, after all are embedded."""
-    started = time.perf_counter()
-    vectorizer = prepared(workspace, [(note.text, note.speaker) for note in notes], progress=progress)
+    """All the notes are embedded before any is stored."""
+    if not notes:
+        return []
+    vectorizer = engine.vectorizer()
+    vectorizer.prepare([(note.text, note.speaker) for note in notes], progress=progress)
     positions = defaultdict(list)
     for position, note in enumerate(notes):
         positions[note.scope].append(position)
-
-    def edit(own: list[int], draft: Draft) -> dict[int, Entry]:
-        return {at: _apply(workspace, draft, notes[at], episode) for at in own}
-
     records: dict[int, Record] = {}
     for scope, own, advance in _storing(positions, progress=progress):
-        address = workspace.address(scope)
+        operations = [Remember(notes[position], episode) for position in own]
         try:
-            written = workspace.change(address, partial(edit, own), vectorizer, advance)
+            done = engine.apply(engine.address(scope), operations, vectorizer, advance).done
         except StorageError as error:
-            if stored := [record.id for record in records.values()] + error.stored_ids:
+            if stored := [record.id for record in records.values()]:
                 message = f"{error} Before that, {len(stored):,} memories were stored: see stored_ids."
                 raise StorageError(message, stored) from error
             raise
-        records |= {position: entry.record(scope) for position, entry in written.items()}
-        workspace.report("remember", address, [entry.id for entry in written.values()], started, if_any=True)
-    bound_scratch(workspace)
+        for position, (_, entry) in pacer.paced(zip(own, done, strict=True)):
+            records[position] = entry.record(scope)
     return [records[position] for position in sorted(records)]
 
 
-def commit(workspace: Workspace, address: Address, operations: Sequence[ops.Operation]) -> list[Entry]:
-    started = time.perf_counter()
-    said = [(op.note.text, op.note.speaker) for op in operations if isinstance(op, ops.Remember)]
-
-    def edit(draft: Draft) -> list[tuple[ops.Operation, Entry]]:
-        if not all(_holds(draft, op) for op in operations):
-            return []
-        return [(op, entry) for op in operations if (entry := _perform(workspace, draft, op))]
-
-    done = workspace.change(address, edit, prepared(workspace, said))
-    written = [entry.id for op, entry in done if isinstance(op, ops.Remember | ops.Revise | ops.Rewrite)]
-    workspace.report("remember", address, written, started, if_any=True)
-    deleted = [entry.id for op, entry in done if isinstance(op, ops.Delete)]
-    workspace.report("forget", address, deleted, started, if_any=True)
-    bound_scratch(workspace)
-    return [entry for _, entry in done]
-
-
-def _holds(draft: Draft, op: ops.Operation) -> bool:
-    match op:
-        case ops.IfAbsent(id):
-            return not draft.get(id)
-        case ops.IfPresent(id):
-            return any(not current.withheld for current in draft.get(id)[-1:])
-        case ops.IfNotCleared(since):
-            return draft.cleared == since
-    return True
-
-
-def _perform(workspace: Workspace, draft: Draft, op: ops.Operation) -> Entry | None:
-    match op:
-        case ops.Remember(note, episode, marks):
-            entry = _apply(workspace, draft, note, episode)
-            draft.put(
-                entry.id,
-                tuple(replace(v, **marks) if v.seq == entry.seq else v for v in draft.stored(entry.id)),
-            )
-            return replace(entry, **marks)
-        case ops.Revise(id, given):
-            draft.put(
-                id, revisions.updated(draft.require(id), given, draft.next_seq(), draft.now, draft.settings)
-            )
-        case ops.Rewrite(id, text) if versions := draft.get(id):
-            blank = replace(versions[-1], stale=(), statements=None, statement_vectors=None)
-            draft.put(id, (replace(blank, text=text, spans=(), vectors=None),))
-        case ops.Mark(id, marks) if versions := draft.get(id):
-            draft.put(id, tuple(replace(version, **marks) for version in versions))
-        case ops.Promote(id):
-            draft.require(id)
-            draft.promote(id)
-        case ops.Delete(id):
-            versions = draft.get(id)
-            draft.put(id, ())
-            return versions[-1] if versions else None
-        case ops.EndSession(session):
-            entries = draft.session(session)
-            for entry in entries:
-                draft.put(entry.id, (*draft.stored(entry.id)[:-1], replace(entry, archived=True)))
-            draft.retire([entry.id for entry in entries if entry.id in draft.scratch])
-            return None
-        case _:
-            return None
-    return draft.stored(id)[-1]
-
-
-def prepared(
-    workspace: Workspace, said: list[tuple[str, str | None]], *, progress: bool = False
-) -> Vectorizer:
-    vectorizer = Vectorizer(workspace.options.embedder)
-    if said:
-        workspace.check_embedder_once()
-        vectorizer.prepare(said, progress=progress)
-    return vectorizer
-
-
-def bound_scratch(workspace: Workspace) -> None:
-    """Keep working memory within its total limit, at the cost of the scopes that have been idle longest."""
-
-    def surplus() -> int:
-        return max(workspace.scratch.size - workspace.settings.working_total_limit, 0)
-
-    for address in workspace.scratch.addresses() if surplus() else ():
-        workspace.change(address, lambda draft: draft.retire(list(draft.scratch)[: surplus()]))
-        if not surplus():
-            break
+def clear(engine: Engine, scope: str | AllScopes | None, filter: Filter) -> int:
+    browsing.require_explicit_scope(engine, scope, "clear")
+    count = 0
+    if scope is ALL_SCOPES and filter == Filter():
+        # Other workers may hold scratch for scopes that we cannot see. Ours is counted before all is voided.
+        count = sum(len(engine.commit(address, [Clear(filter)])) for address in engine.with_scratch())
+        engine.store.backend.clear_namespace(engine.options.namespace)
+    for address in browsing.addresses(engine, scope):
+        count += len(engine.commit(address, [Clear(filter)]))
+    if filter.session is not None and filter == Filter(session=filter.session) and scope is not ALL_SCOPES:
+        engine.transcripts.drop((engine.address(scope), filter.session))
+    return count
 
 
 def _storing(
     positions: Mapping[str | None, list[int]], *, progress: bool
-) -> Iterator[tuple[str | None, list[int], Advance]]:
+) -> Iterator[tuple[str | None, list[int], Callable[[float], object] | None]]:
     """Each scope and its notes, under one progress bar. Writing can take as long as embedding."""
     if not progress:  # even a disabled bar costs time
-        yield from ((scope, own, lambda share: None) for scope, own in positions.items())
+        yield from ((scope, own, None) for scope, own in pacer.paced(positions.items()))
         return
     with tqdm(desc="Storing", total=sum(map(len, positions.values())), unit="memory") as bar:
-        for scope, own in positions.items():
+
+        def advance(size: int, end: int, share: float) -> None:
+            bar.update(min(round(size * share), end - bar.n))
+
+        for scope, own in pacer.paced(positions.items()):
             end = bar.n + len(own)
-            yield scope, own, partial(lambda size, share: bar.update(int(size * share)), len(own))
+            yield scope, own, partial(advance, len(own), end)
             bar.update(end - bar.n)
-
-
-def _apply(workspace: Workspace, draft: Draft, note: Note, episode: Episode | None) -> Entry:
-    tier = revisions.chosen_tier(note, workspace.options.default_tier)
-    spare_seq = draft.next_seq()
-    fresh = revisions.first_version(note, episode, tier, draft.next_seq(), draft.now, draft.settings)
-    if note.at is None:
-        fresh = replace(fresh, offset=utc_offset(workspace.clock()))
-    versions, seq = revisions.remembered(draft.get(fresh.id), note, episode, fresh, spare_seq, draft.settings)
-    draft.put(fresh.id, versions)
-    return next(version for version in reversed(versions) if version.seq == seq)

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from tiered_memory.engine import Engine, Snapshot, operations
+from tiered_memory.engine.recalling import profile_of
 from tiered_memory.entry import Address, to_datetime
 from tiered_memory.errors import MemoryNotFoundError
 from tiered_memory.facts.profile import Known
-from tiered_memory.knowing.interim import profile_of
 from tiered_memory.notes import as_note, screen
 from tiered_memory.records import Record, Tier
 

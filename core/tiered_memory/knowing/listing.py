@@ -6,9 +6,9 @@ from typing import Final
 from weakref import WeakKeyDictionary
 
 from tiered_memory.engine import Engine
+from tiered_memory.engine.recalling import profile_of
 from tiered_memory.entry import Address, to_datetime
 from tiered_memory.facts.profile import Known, Listed, Profile
-from tiered_memory.knowing.interim import profile_of
 from tiered_memory.records import Fact, FactKind, Facts, Origin
 
 # A profile never changes, so each selection is made once, and a page then costs only its own lines.

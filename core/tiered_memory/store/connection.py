@@ -1,22 +1,30 @@
 """The way to one Chroma database. Every call goes through `run`, which turns failures into our errors."""
 
+import random
+import re
 import threading
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
+from itertools import count
 from typing import Any, Final, TypeVar
 
+import httpx
 from chromadb.api import ClientAPI
 from chromadb.api.models.Collection import Collection
-from chromadb.errors import NotFoundError
+from chromadb.errors import ChromaError, NotFoundError
 
 from tiered_memory.errors import StorageError, TieredMemoryError
-from tiered_memory.store.client import PrivateClient
+from tiered_memory.store.internals import PrivateClient
 
 T = TypeVar("T")
 
 CLOUD_BATCH: Final = 300  # the most rows that Chroma Cloud takes or gives at once
+# An embedded engine holds the GIL while it works, so these keep each call to a few hundredths of a second.
+EMBEDDED_READ: Final = 400
+EMBEDDED_WRITE: Final = 36
 # Rows between two flushes of a vector index. Every write reads the unflushed rows again, so more are slower.
 # With fewer, a crash is far likelier to fall in a flush and damage the index.
 SYNC_THRESHOLD: Final = 100
@@ -33,10 +41,10 @@ _INDEX: Final[Any] = {
 class Connection(ABC):
     shared = True
     """Whether others may write to the database while we have it open."""
-    batch_size = CLOUD_BATCH
+    read_size = write_size = CLOUD_BATCH
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, timeout: float) -> None:
+        self.name, self.timeout = name, timeout
         self._client: ClientAPI | None = None
         self._collections: dict[str, Collection] = {}
         self._closed = False
@@ -44,12 +52,12 @@ class Connection(ABC):
 
     def run(self, action: Callable[[ClientAPI], T], collection: str | None = None) -> T:
         """`action` must be safe to repeat: it is tried again for as long as `_recover` sees a way."""
-        attempt = 0
+        deadline = time.monotonic() + self.timeout
+        attempts, refusals = count(1), count()
         # An embedded engine may be restarted, which no other call must be caught in.
         alone: AbstractContextManager[Any] = nullcontext() if self.shared else self._lock
         with alone:
             while True:
-                attempt += 1
                 try:
                     return action(self._connected())
                 except TieredMemoryError:
@@ -58,21 +66,33 @@ class Connection(ABC):
                     # A panic in Chroma's Rust code is not an Exception.
                     if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
                         raise
+                    if _is_rate_limit(error):
+                        pause = random.uniform(0.5, 1) * min(0.05 * 2 ** next(refusals), 2)
+                        if time.monotonic() + pause > deadline:
+                            raise StorageError(self._describe(error)) from error
+                        time.sleep(pause)
+                        continue
                     self._collections.clear()
-                    if not self._recover(error, attempt, collection):
+                    if not self._recover(error, next(attempts), collection):
                         raise StorageError(self._describe(error)) from error
 
-    def use(self, name: str, action: Callable[[Collection], T], *, create: bool = False) -> T | None:
+    def use(
+        self, name: str, action: Callable[[Collection], T], *, writes: bool = False, create: bool = False
+    ) -> T | None:
         """Run `action` on a collection. Gives None if there is none, and we may not create it."""
 
         def on_collection(client: ClientAPI) -> T | None:
-            collection = self._collections.get(name) or _find(client, name, create)
+            collection = self._collections.get(name) or find(client, name, create=create)
             if collection is None:
                 return None
             self._collections[name] = collection
             return action(collection)
 
         return self.run(on_collection, name)
+
+    def forget_handles(self) -> None:
+        """A handle follows its collection through a renaming, and we want the one that has the name."""
+        self._collections.clear()
 
     def drop(self, names: list[str]) -> None:
         for name in names:
@@ -88,8 +108,22 @@ class Connection(ABC):
     def reserve(self, size: int) -> None:  # noqa: B027
         """Raise unless there is room to write about this many bytes."""
 
-    def scrub(self) -> None:  # noqa: B027
-        """Remove from the disk what dropped collections left there."""
+    @contextmanager
+    def compacting(self) -> Iterator[None]:
+        """Held around a compaction, whose files are scrubbed as it ends."""
+        raise StorageError(
+            "compact() rewrites a folder's files, which it cannot reach through a URL or your own client. "
+            "If `tiered-memory serve` serves the folder, run: tiered-memory compact FOLDER. "
+            "Stop the server first if it is any other."
+        )
+        yield
+
+    def may_be_compacting(self) -> bool:
+        """False only if it is sure that no process is."""
+        return True
+
+    def wipe_spare_room(self, collection: str) -> None:  # noqa: B027
+        """Remove from a new collection's files what a server had in its RAM. Nobody may be writing to it."""
 
     def is_current(self) -> bool:
         """Whether opening the same location again would lead to this database."""
@@ -126,13 +160,24 @@ class Connection(ABC):
                 client.close()
 
 
-def _find(client: ClientAPI, name: str, create: bool) -> Collection | None:
+def find(client: ClientAPI, name: str, *, create: bool = False) -> Collection | None:
     if create:
         return client.get_or_create_collection(name, configuration={"hnsw": _INDEX}, embedding_function=None)
     try:
         return client.get_collection(name, embedding_function=None)
     except NotFoundError:
         return None
+
+
+def _is_rate_limit(error: BaseException) -> bool:
+    """Chroma's client turns the answers that it does not know into a bare Exception with their text."""
+    status = (
+        error.__context__.response.status_code if isinstance(error.__context__, httpx.HTTPStatusError) else 0
+    )
+    code = error.code() if isinstance(error, ChromaError) else status
+    return code == httpx.codes.TOO_MANY_REQUESTS or bool(
+        re.search("(?i)rate.?limit|too many requests", str(error))
+    )
 
 
 def _list(offset: int, client: ClientAPI) -> Sequence[Collection]:
@@ -146,10 +191,14 @@ def _drop(name: str, client: ClientAPI) -> None:
 
 class InRam(Connection):
     shared = False
-    batch_size = 5_000
+    read_size, write_size = EMBEDDED_READ, EMBEDDED_WRITE
 
     def __init__(self) -> None:
-        super().__init__("RAM")
+        super().__init__("RAM", 0)
+
+    @contextmanager
+    def compacting(self) -> Iterator[None]:
+        yield
 
     def _connect(self) -> ClientAPI:
         return PrivateClient.embedded(None)

@@ -1,6 +1,7 @@
 """An embedded Chroma engine on a folder that this process owns, and its repair."""
 
 import logging
+import os
 import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -12,12 +13,10 @@ from chromadb.api import ClientAPI
 from chromadb.api.models.Collection import Collection
 
 from tiered_memory.errors import StorageError
-from tiered_memory.store.client import PrivateClient
-from tiered_memory.store.connection import Connection, T
-from tiered_memory.store.database import Database
-from tiered_memory.store.index_files import is_torn, wipe_spare_room
+from tiered_memory.store.connection import EMBEDDED_READ, EMBEDDED_WRITE, Connection, T
+from tiered_memory.store.control import CONTROL, FORMAT_ROW, check_format
+from tiered_memory.store.internals import Database, PrivateClient, is_torn, wipe_spare_room
 from tiered_memory.store.lock import FolderLock
-from tiered_memory.store.manifest import check_format
 
 logger = logging.getLogger(__name__)
 
@@ -26,26 +25,29 @@ _SPARE_BYTES: Final = 2 * 2**20  # for SQLite's journal and a flush of the vecto
 
 class Folder(Connection):
     shared = False
-    batch_size = 5_000  # Chroma's limit is 5,461
+    read_size, write_size = EMBEDDED_READ, EMBEDDED_WRITE
+    _first_process: int | None = None  # to have opened any folder: this one, or the one it was forked from
 
     def __init__(self, path: Path) -> None:
-        super().__init__(str(path))
+        super().__init__(str(path), 0)
         self._path, self._database = path, Database(path)
         self.ownership = FolderLock(path)
         self.ownership.acquire()
         self._wiped: set[tuple[str, bool]] = set()
 
-    def use(self, name: str, action: Callable[[Collection], T], *, create: bool = False) -> T | None:
+    def use(
+        self, name: str, action: Callable[[Collection], T], *, writes: bool = False, create: bool = False
+    ) -> T | None:
         def on_sound_index(collection: Collection) -> T:
             # An engine loads an index on its first call, and lays out a new one then or on its first write.
-            if (name, create) in self._wiped:
+            if (name, writes) in self._wiped:
                 return action(collection)
-            if (name, not create) not in self._wiped and any(
+            if (name, not writes) not in self._wiped and any(
                 map(is_torn, self._database.index_folders(name))
             ):
                 self._repair(name, "its last flush was cut short")
             result = action(collection)
-            self._wiped.add((name, create))
+            self._wiped.add((name, writes))
             with suppress(sqlite3.Error, OSError):  # the action is done, and must not be reported as failed
                 for folder in self._database.index_folders(name):
                     wipe_spare_room(folder)
@@ -53,32 +55,28 @@ class Folder(Connection):
 
         with self._lock:
             try:
-                return super().use(name, on_sound_index, create=create)
+                return super().use(name, on_sound_index, writes=writes, create=create)
             except StorageError:
-                if create:
+                if writes:
                     with suppress(StorageError), self._stopped():
                         self._database.withdraw_unapplied(name)
                 raise
 
     def reserve(self, size: int) -> None:
-        """Chroma can hang or lose vectors on a full disk, so it is never let near one."""
         with self._translating():
-            free, needed = shutil.disk_usage(self._path).free, size + _SPARE_BYTES
-        if free < needed:
-            raise StorageError(
-                f"The disk of {self._path} is full: {free / 2**20:.1f} MB is free, and this needs "
-                f"{needed / 2**20:.1f} MB. Free some space and try again."
-            )
+            require_room(self._path, size)
 
     def drop(self, names: list[str]) -> None:
         # Chroma would leave the vectors behind, in folders that nothing names any more.
         if names:
             with self._stopped():
                 for name in names:
-                    self._remove_vectors(name)
+                    self._database.remove_vectors(name)
                 super().drop(names)
 
-    def scrub(self) -> None:
+    @contextmanager
+    def compacting(self) -> Iterator[None]:
+        yield
         with self._stopped():
             self.reserve(self._database.path.stat().st_size)
             self._database.scrub()
@@ -99,7 +97,14 @@ class Folder(Connection):
             raise StorageError(f"{self._path} was deleted or replaced while it was open. Open it again.")
         if not self._database.path.exists():
             self.reserve(0)
-        if format := self._database.format():
+        elif Folder._first_process not in (None, os.getpid()):
+            raise StorageError(
+                f"Cannot open {self._path} in a process that was forked after its parent had opened a "
+                "folder, since Chroma would hang. Share the folder with `tiered-memory serve`, or start "
+                'this process with multiprocessing\'s "spawn" method.'
+            )
+        Folder._first_process = Folder._first_process or os.getpid()
+        if format := self._database.format(CONTROL, FORMAT_ROW):
             check_format(format)
         self._wiped.clear()
         return PrivateClient.embedded(str(self._path))
@@ -118,11 +123,7 @@ class Folder(Connection):
     def _repair(self, collection: str, damage: str) -> None:
         """The texts are safe in SQLite. Each scope's are embedded again when it is next read."""
         logger.warning("Repairing the damaged vector index of %s in %s: %s", collection, self.name, damage)
-        self._remove_vectors(collection)
-
-    def _remove_vectors(self, collection: str) -> None:
-        for folder in self._database.index_folders(collection):
-            shutil.rmtree(folder)
+        self._database.remove_vectors(collection)
 
     @contextmanager
     def _stopped(self) -> Iterator[None]:
@@ -137,3 +138,13 @@ class Folder(Connection):
             yield
         except (sqlite3.Error, OSError) as error:
             raise StorageError(self._describe(error)) from error
+
+
+def require_room(folder: Path, size: int) -> None:
+    """Chroma can hang or lose vectors on a full disk, so it is never let near one."""
+    free, needed = shutil.disk_usage(folder).free, size + _SPARE_BYTES
+    if free < needed:
+        raise StorageError(
+            f"The disk of {folder} is full: {free / 2**20:.1f} MB is free, and this needs "
+            f"{needed / 2**20:.1f} MB. Free some space and try again."
+        )

@@ -9,12 +9,11 @@ from typing import TypeAlias
 from chromadb.api import ClientAPI
 
 from tiered_memory.errors import InvalidInputError, StorageError
-from tiered_memory.store.borrowed import Borrowed
 from tiered_memory.store.connection import Connection, InRam
-from tiered_memory.store.database import Database
 from tiered_memory.store.folder import Folder
+from tiered_memory.store.internals import Database
 from tiered_memory.store.lock import FolderLock
-from tiered_memory.store.remote import Access, Attached, Remote
+from tiered_memory.store.remote import Access, Attached, Remote, UserClient
 
 LocationLike: TypeAlias = str | os.PathLike[str] | ClientAPI | None
 
@@ -61,9 +60,11 @@ class Location:
         if isinstance(self.target, str):
             return Remote(self.target, self.access, self.timeout)
         if not isinstance(self.target, Path):
-            return InRam() if self.target is None else Borrowed(self.target)
+            return InRam() if self.target is None else UserClient(self.target, self.timeout)
         if not create and not Database(self.target).path.exists():
             raise StorageError(f"There is no store at {self.target}.")
-        if FolderLock(self.target).server_port():
+        lock = FolderLock(self.target)
+        # While its server is down, taking the folder would keep that server from starting again.
+        if lock.server_port() or lock.has_workers():
             return Attached(self.target, self.timeout)
         return Folder(self.target)

@@ -1,16 +1,20 @@
-"""Who owns a folder. The system frees the lock when its process dies, however it dies."""
+"""Who owns a folder, and who uses its server. The system frees a lock however its process dies."""
 
+import secrets
 import shlex
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from tiered_memory.errors import StorageError, StoreLockedError
 
 _LOCK_FILE: Final = "tiered-memory.lock"
 _SERVER_FILE: Final = "tiered-memory.server"
+_WORKER_FILE: Final = "tiered-memory.worker."
+_COMPACTION_FILE: Final = "tiered-memory.compacting"
 
 
 class FolderLock:
@@ -22,7 +26,7 @@ class FolderLock:
     def acquire(self) -> None:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(timeout=0.2)  # long enough to outwait another process's `is_free`
+            self._lock.acquire(timeout=0.2)  # long enough to outwait another process's `_is_held`
             (self._folder / _SERVER_FILE).unlink(missing_ok=True)
             self._inode = (self._folder / _LOCK_FILE).stat().st_ino
         except Timeout:
@@ -39,11 +43,6 @@ class FolderLock:
     def release(self) -> None:
         self._lock.release(force=True)
 
-    def is_free(self) -> bool:
-        with suppress(Timeout), self._lock.acquire(timeout=0):
-            return True
-        return False
-
     def is_intact(self) -> bool:
         """False once the folder has been deleted or replaced under us."""
         with suppress(OSError):
@@ -58,5 +57,40 @@ class FolderLock:
         """Where the folder is being served, if it is."""
         with suppress(OSError, ValueError):
             port = int((self._folder / _SERVER_FILE).read_text())
-            return None if self.is_free() else port
+            return port if _is_held(self._folder / _LOCK_FILE) else None
         return None
+
+    def attach(self) -> BaseFileLock:
+        """Tell other processes that we use the folder's server, until the lock returned is detached."""
+        lock = FileLock(self._folder / f"{_WORKER_FILE}{secrets.token_hex(6)}", thread_local=False)
+        with suppress(OSError):  # a worker needs no right to create files here
+            lock.acquire()
+        return lock
+
+    def detach(self, lock: BaseFileLock) -> None:
+        lock.release(force=True)
+        with suppress(OSError):
+            Path(lock.lock_file).unlink()
+
+    def has_workers(self) -> bool:
+        """Whether any process is attached, and so is waiting for the server if that is down."""
+        for file in self._folder.glob(f"{_WORKER_FILE}*"):
+            with suppress(OSError):
+                if _is_held(file):
+                    return True
+                file.unlink()
+        return False
+
+    @contextmanager
+    def compacting(self) -> Iterator[None]:
+        with FileLock(self._folder / _COMPACTION_FILE):
+            yield
+
+    def is_compacting(self) -> bool:
+        return _is_held(self._folder / _COMPACTION_FILE)
+
+
+def _is_held(file: Path) -> bool:
+    with suppress(Timeout), FileLock(file).acquire(timeout=0):
+        return False
+    return True

@@ -6,11 +6,10 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-import chromadb_rust_bindings
-
 from tiered_memory.errors import StorageError
+from tiered_memory.store.control import CONTROL, FORMAT_ROW
 from tiered_memory.store.folder import Folder
-from tiered_memory.store.manifest import CONTROL, MANIFEST, read_manifest
+from tiered_memory.store.internals import run_server
 from tiered_memory.store.remote import LOOPBACK
 from tiered_memory.store.table import Table
 
@@ -24,18 +23,14 @@ def serve(folder: str | os.PathLike[str], port: int = 0, on_ready: Callable[[str
         port = _free_port(port)
         connection.ownership.announce(port)
         on_ready(f"http://{LOOPBACK}:{port}")
-        os.environ.setdefault("RUST_LOG", "error")  # or it logs a screenful for each request
-        chromadb_rust_bindings.cli(
-            ["chroma", "run", "--path", str(path), "--host", LOOPBACK, "--port", str(port)]
-        )
+        run_server(path, LOOPBACK, port)
 
 
 def _repair(connection: Folder) -> None:
     """Only an embedded engine can mend a damaged index, and any read of one sets that off."""
-    read_manifest(Table(connection, CONTROL))
     for name in connection.collections():
-        if name.startswith(f"{CONTROL}."):
-            Table(connection, name).get_page([MANIFEST], vectors=True)
+        if name.startswith(CONTROL):
+            Table(connection, name).get([FORMAT_ROW], vectors=True)
 
 
 def _free_port(port: int) -> int:

@@ -1,1 +1,1 @@
-"""The life of a memory: how it is revised, when it moves or expires, and the thread that sees to it."""
+"""The life of a memory, as pure rules: how it is revised, and when it moves or expires."""

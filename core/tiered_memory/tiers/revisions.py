@@ -1,9 +1,10 @@
 """What remembering, updating and importing do to a memory's versions. Pure functions."""
 
 import json
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Final
 
 from tiered_memory.entry import MICROSECOND, Entry, Versions, digest, to_micros, utc_offset
 from tiered_memory.errors import InvalidInputError
@@ -11,6 +12,9 @@ from tiered_memory.notes import Episode, Note
 from tiered_memory.records import Tier
 from tiered_memory.settings import Settings
 from tiered_memory.tiers.rules import height, moved
+
+# Whoever writes a memory's words again owns them, and restores them if they were withheld.
+_OWN_WORDS: Final = {"by_model": False, "withheld": False}
 
 
 def chosen_tier(note: Note, default: Tier) -> Tier:
@@ -28,18 +32,19 @@ def identity(note: Note, tier: Tier, now: int) -> str:
 
 
 def remembered(
-    versions: Versions, note: Note, episode: Episode | None, fresh: Entry, spare_seq: int, settings: Settings
-) -> tuple[Versions, int]:
-    """The memory after `note`, and the `seq` of the version that holds it."""
+    versions: Versions, note: Note, marks: Mapping[str, Any], fresh: Entry, spare_seq: int, settings: Settings
+) -> tuple[Versions, Entry]:
+    """The memory after `note`, and the version that holds it. `fresh` is the note as a new memory."""
     now = fresh.created_at
     if not versions:
-        return moved((fresh,), fresh.tier, now, settings), fresh.seq
+        versions = moved((fresh,), fresh.tier, now, settings)
+        return versions, versions[0]
     current = versions[-1]
     start = fresh.at if note.at else max(now, current.valid_from)
-    held = next((version for version in reversed(versions) if version.valid_from <= start), versions[0])
+    held = versions[max(bisect_right(versions, start, key=lambda version: version.valid_from) - 1, 0)]
     changes = _changes({name: value for name, value in note if value is not None}, now)
-    changes |= {"incidental": current.incidental and fresh.incidental}
-    if episode is not None:
+    changes |= {"incidental": current.incidental and fresh.incidental, **_OWN_WORDS, "source": None, **marks}
+    if fresh.episode is not None:
         changes["episode"] = fresh.episode
     if held.text.strip() == note.text.strip():
         changes |= {
@@ -48,27 +53,40 @@ def remembered(
             "valid_from": min(held.valid_from, start),
         }
         written = replace(held, **changes, reinforcements=held.reinforcements + 1)
+        versions = _without(versions, held)
     else:
-        written = _successor(current, changes | {"at": fresh.at, "seq": fresh.seq, "valid_from": start})
+        written = _successor(
+            current, changes | {"at": fresh.at, "offset": fresh.offset, "seq": fresh.seq, "valid_from": start}
+        )
         if note.at and held.valid_from <= start < held.at:
             # The held value was said again later, so it holds both before this one and after.
             before = replace(held, seq=spare_seq, at=held.valid_from, spans=(), vectors=None)
-            versions = (*versions, before, replace(held, valid_from=held.at))
+            versions = _with(_with(_without(versions, held), before), replace(held, valid_from=held.at))
     rises, sidesteps = height(fresh.tier) > height(current.tier), height(fresh.tier) == height(current.tier)
     tier = fresh.tier if rises or (sidesteps and note.tier) else current.tier
-    return moved(_ordered([*versions, written]), tier, now, settings), written.seq
+    versions = moved(_with(versions, written), tier, now, settings)
+    return versions, versions[_place(versions, written)]
 
 
 def first_version(
-    note: Note, episode: Episode | None, tier: Tier, seq: int, now: int, settings: Settings
+    note: Note,
+    episode: Episode | None,
+    marks: Mapping[str, Any],
+    tier: Tier,
+    seq: int,
+    now: int,
+    offset: int,
+    settings: Settings,
 ) -> Entry:
-    """The note as a new memory."""
+    """The note as a new memory. `offset` is the clock's."""
     at = to_micros(note.at) if note.at else now
     fields: dict[str, Any] = {
         "importance": settings.default_importance,
         "episode": episode and episode.model_dump_json(),
         "incidental": note.tier is None and note.importance is None and tier is Tier.WORKING,
+        "offset": offset,
         **_changes({name: value for name, value in note if value is not None}, now),
+        **marks,
         "at": at,
     }
     return Entry(
@@ -87,12 +105,12 @@ def updated(versions: Versions, given: Mapping[str, Any], seq: int, now: int, se
     }
     if changes.get("text", current.text) != current.text:
         start = max(changes.get("at", now), current.valid_from)
-        written = _successor(current, changes | {"seq": seq, "valid_from": start})
+        written = _successor(current, changes | {"seq": seq, "valid_from": start, **_OWN_WORDS})
     else:
         if "at" in changes:  # but it stays the current version
             changes["valid_from"] = max([changes["at"], *(past.valid_from + 1 for past in versions[-2:-1])])
-        written = replace(current, **changes)
-    versions = _ordered([*versions, written])
+        written, versions = replace(current, **changes), versions[:-1]
+    versions = _with(versions, written)
     return moved(versions, tier, now, settings) if tier is not current.tier or "ttl" in given else versions
 
 
@@ -102,9 +120,13 @@ def merged(versions: Versions, imported: Versions, now: int, settings: Settings)
     lacking = [new for new in imported if new.key not in keys and (new.text, new.valid_from) not in values]
     if not lacking:
         return versions
-    whole = _ordered([*versions, *lacking])
+    whole = tuple(
+        sorted({v.key: v for v in (*versions, *lacking)}.values(), key=lambda version: version.order)
+    )
     tier = max((version.tier for version in reversed(whole)), key=height)
-    return whole if all(version.tier is tier for version in whole) else moved(whole, tier, now, settings)
+    if all(version.tier is tier for version in whole):
+        return whole
+    return moved(tuple(replace(version, tier=tier) for version in whole), tier, now, settings)
 
 
 def _changes(given: Mapping[str, Any], now: int) -> dict[str, Any]:
@@ -128,8 +150,15 @@ def _successor(current: Entry, changes: Mapping[str, Any]) -> Entry:
     return replace(blank, **changes, spans=(), vectors=None)
 
 
-def _ordered(versions: Iterable[Entry]) -> Versions:
-    """Of two with one key, the later replaces the earlier."""
-    return tuple(
-        sorted({version.key: version for version in versions}.values(), key=lambda version: version.order)
-    )
+def _place(versions: Versions, version: Entry) -> int:
+    return bisect_left(versions, version.order, key=lambda other: other.order)
+
+
+def _with(versions: Versions, version: Entry) -> Versions:
+    place = _place(versions, version)
+    return (*versions[:place], version, *versions[place:])
+
+
+def _without(versions: Versions, version: Entry) -> Versions:
+    place = _place(versions, version)
+    return versions[:place] + versions[place + 1 :]

@@ -38,7 +38,11 @@ def moved(versions: Versions, tier: Tier, now: int, settings: Settings) -> Versi
     current = versions[-1]
     stay_ends_at = now + settings.short_term_retention // MICROSECOND if tier is Tier.SHORT_TERM else None
     expires_at = min((end for end in (stay_ends_at, current.ttl_ends_at) if end is not None), default=None)
-    past = (version if version.tier is tier else replace(version, tier=tier) for version in versions[:-1])
+    past = versions[:-1]
+    if past and not past[0].tier is past[-1].tier is current.tier is tier:  # a memory's versions share a tier
+        past = tuple(version if version.tier is tier else replace(version, tier=tier) for version in past)
+    if (current.tier, current.expires_at) == (tier, expires_at):
+        return (*past, current)
     return (*past, replace(current, tier=tier, expires_at=expires_at))
 
 

@@ -1,13 +1,15 @@
-"""The recent turns of chats that are not remembered, in RAM."""
+"""What an object keeps in RAM for its chats: the turns that are not remembered, and facts still to learn."""
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Final, Generic, TypeVar
 
 T = TypeVar("T")
 
 _SESSIONS: Final = 1_000
 _MESSAGES: Final = 1_000
+_THREADS: Final = 4
 
 
 class Transcripts(Generic[T]):
@@ -32,3 +34,25 @@ class Transcripts(Generic[T]):
     def drop(self, session: Hashable) -> None:
         with self._lock:
             self._sessions.pop(session, None)
+
+
+class LearningQueue:
+    """Work that follows a reply. It runs in order within a scope, and `close()` waits for it."""
+
+    def __init__(self) -> None:
+        # An executor starts its thread only when it is given work.
+        self._executors = [ThreadPoolExecutor(1, "tiered-memory-learning") for _ in range(_THREADS)]
+        self.finishing = threading.Event()
+
+    def submit(self, key: Hashable, job: Callable[[], None]) -> None:
+        self._executors[hash(key) % _THREADS].submit(job)
+
+    def finish(self) -> None:
+        self.finishing.set()
+        for executor in self._executors:
+            executor.shutdown()
+
+    def abandon(self) -> None:
+        """Drop the work that has not begun."""
+        for executor in self._executors:
+            executor.shutdown(wait=False, cancel_futures=True)

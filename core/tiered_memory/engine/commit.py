@@ -1,0 +1,304 @@
+"""Operations worked out against a snapshot: what they change, and what must be written for that."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from tiered_memory.engine import operations as ops
+from tiered_memory.engine.snapshot import Snapshot, Use
+from tiered_memory.engine.vectorizer import Vectorizer
+from tiered_memory.entry import Entry, Versions
+from tiered_memory.errors import MemoryNotFoundError
+from tiered_memory.events import Consolidation, Move
+from tiered_memory.filters import Filter
+from tiered_memory.models.embedder import Embedder
+from tiered_memory.records import Tier
+from tiered_memory.store import codec
+from tiered_memory.store.log import NO_TALLY, CommitRecord, Ledger, Line, Tally, memory_key, new_token
+from tiered_memory.threads import pacer
+from tiered_memory.tiers import revisions, rules
+
+
+class Commit:
+    """Making one changes nothing, so a call can make another if a rival gets in first.
+
+    It is made under no lock, then completed with the embedder, and only then handed to its `Scope`.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, operations: Sequence[ops.Operation], tier: Tier, offset: int, last_seq: int
+    ) -> None:
+        """`tier` is the default one, and `offset` is the clock's from UTC."""
+        self.snapshot, self._tier, self._offset = snapshot, tier, offset
+        self._now, self._settings = snapshot.now, snapshot.settings
+        self._seq = max([last_seq, *(versions[-1].seq for versions in snapshot.scratch.values())])
+        self.changed: dict[str, Versions] = {}
+        self.guarded: list[str] = []
+        self.scratch = dict(snapshot.scratch)
+        self.done: list[tuple[ops.Operation, Entry]] = []
+        self.moves = Consolidation()
+        self.clears = False
+        self.embedder: Embedder | None = None  # whose vectors it brings
+        if all(map(self._holds, operations)):
+            for operation in pacer.paced(operations):
+                self._perform(operation)
+            self._retire(list(islice(self.scratch, max(len(self.scratch) - self._settings.working_limit, 0))))
+        self._tallies = {id: tally for id in self.changed if (tally := self._tally(id)) is not None}
+        self._writes = {id: self._to_write(id) for id in pacer.paced(self.changed) if id not in self._tallies}
+
+    @property
+    def saved_uses(self) -> dict[str, Use]:
+        return {id: self.snapshot.uses[id] for id in self.changed if id in self.snapshot.uses}
+
+    @property
+    def only_adds(self) -> bool:
+        """Whether it only adds memories or counts, and so is checked in full when it joins the log."""
+        lines, scratch = self.snapshot.contents.ledger.lines, self.snapshot.scratch
+        return bool(self.changed) and not any(
+            id in self.scratch or id in scratch or (id in self._writes and memory_key(id) in lines)
+            for id in self.changed
+        )
+
+    @property
+    def needs_embedder(self) -> bool:
+        """Whether it has vectors to make, or brings those of a working memory."""
+        return any(
+            id in self.snapshot.scratch or entry.vectors is None
+            for id, writes in self._writes.items()
+            for row, entry in writes
+            if not row
+        )
+
+    def complete(self, vectorizer: Vectorizer) -> None:
+        wanting = [entry for writes in self._writes.values() for row, entry in writes if not row]
+        whole = iter(vectorizer.completed(wanting))
+        for id, writes in self._writes.items():
+            writes[:] = [(row, entry if row else next(whole)) for row, entry in writes]
+            if id in self.scratch:
+                self.scratch[id] = tuple(entry for _, entry in writes)
+        self.embedder = vectorizer.embedder
+
+    def record(self) -> tuple[CommitRecord, dict[str, Entry]]:
+        """What joins the log, and the new versions by the ids of their rows."""
+        ledger, token = self.snapshot.contents.ledger, new_token()
+        puts: dict[str, Line | None] = {}
+        new: dict[str, Entry] = {}
+        for id, writes in pacer.paced(self._writes.items()):
+            old = ledger.lines.get(key := memory_key(id))
+            if writes and id not in self.scratch:
+                rows = []
+                for row, entry in writes:
+                    if not row:
+                        new[row := codec.version_id(token, len(new), entry)] = entry
+                    rows.append(row)
+                promotable = rules.has_earned_promotion(current := writes[-1][1], self._settings)
+                puts[key] = Line.of(
+                    rows, current, promotable=promotable, tally=old.tally if old else NO_TALLY
+                )
+            elif old:
+                puts[key] = None
+        tallies = {memory_key(id): tally for id, tally in self._tallies.items() if tally != NO_TALLY}
+        reads = [memory_key(id) for id in self.guarded if id not in self.changed]
+        last_seq = max((entry.seq for entry in new.values()), default=0)
+        return CommitRecord(puts, tallies, reads, last_seq), new
+
+    def settle(self, ledger: Ledger) -> None:
+        """Add to the results what other workers counted between the snapshot and the commit."""
+        planned_on = self.snapshot.contents.ledger
+        for place, (operation, entry) in enumerate(self.done):
+            line, old = ledger.lines.get(key := memory_key(entry.id)), planned_on.lines.get(key)
+            if line and old and (versions := self.changed.get(entry.id)) and versions[-1].key == entry.key:
+                ours = old.tally.plus(self._tallies[entry.id]) if entry.id in self._tallies else NO_TALLY
+                self.done[place] = operation, line.tally.since(ours).added_to(entry)
+
+    # The operations
+
+    def _holds(self, operation: ops.Operation) -> bool:
+        if isinstance(operation, ops.IfNotCleared):
+            return self.snapshot.cleared == operation.since
+        if not isinstance(operation, ops.Guard):
+            return True
+        self.guarded.append(operation.id)
+        versions = self._get(operation.id)
+        if isinstance(operation, ops.IfAbsent) or not versions:
+            return isinstance(operation, ops.IfAbsent) and not versions
+        current = versions[-1]
+        return current.seq == operation.seq if isinstance(operation, ops.IfVersion) else not current.withheld
+
+    def _perform(self, operation: ops.Operation) -> None:
+        match operation:
+            case ops.EndSession(session):
+                entries = self.snapshot.session(session)
+                for entry in pacer.paced(entries):
+                    if versions := self._stored(entry.id):
+                        self._put(entry.id, (*versions[:-1], replace(versions[-1], archived=True)))
+                self._retire([entry.id for entry in entries if entry.id in self.scratch])
+            case ops.Clear(filter):
+                everything = [*self.snapshot.contents.memories.values(), *self.scratch.values()]
+                for versions in pacer.paced(everything):
+                    if filter.matches(versions[-1]):
+                        self._perform(ops.Delete(versions[-1].id))
+                self.clears = bool(self.changed) or filter == Filter()
+            case ops.Consolidate():
+                self._consolidate()
+            case ops.Retire(count):
+                self._retire(list(islice(self.scratch, count)))
+            case _ if isinstance(operation, ops.Edit) and (edited := self._edit(operation)):
+                self.done.append((operation, edited))
+
+    def _edit(self, operation: ops.Edit) -> Entry | None:
+        """Returns the version that it wrote or deleted, if any."""
+        now, settings = self._now, self._settings
+        match operation:
+            case ops.Remember(note, episode, marks):
+                tier, spare_seq, seq = (
+                    revisions.chosen_tier(note, self._tier),
+                    self._next_seq(),
+                    self._next_seq(),
+                )
+                fresh = revisions.first_version(note, episode, marks, tier, seq, now, self._offset, settings)
+                versions, written = revisions.remembered(
+                    self._get(fresh.id), note, marks, fresh, spare_seq, settings
+                )
+                self._put(fresh.id, versions)
+                return written
+            case ops.Revise(id, given):
+                self._put(id, revisions.updated(self._require(id), given, self._next_seq(), now, settings))
+            case ops.Rewrite(id, text) if versions := self._get(id):
+                self._put(id, (replace(versions[-1], text=text, stale=()),))
+            case ops.Mark(id, marks) if versions := self._get(id):
+                self._put(id, tuple(replace(version, **marks) for version in versions))
+            case ops.Merge(imported):
+                before = self._get(id := imported[-1].id)
+                if (versions := revisions.merged(before, imported, now, settings)) is before:
+                    self.guarded.append(id)
+                    return None
+                self._put(id, versions)
+            case ops.Promote(id):
+                self._require(id)
+                self._promote(id)
+            case ops.Delete(id) if self._stored(id):  # an expired one goes too, but was gone to the caller
+                versions = self._get(id)
+                self._put(id, ())
+                return versions[-1] if versions else None
+            case _:
+                self.guarded.append(operation.id)
+                return None
+        return self._stored(id)[-1]
+
+    def _consolidate(self) -> None:
+        snapshot, contents = self.snapshot, self.snapshot.contents
+        unsaved = (versions[-1].id for key in contents.unsaved if (versions := contents.memories.get(key)))
+        for id in pacer.paced({*snapshot.uses, *unsaved}):
+            self._put(id, self._stored(id))
+        for id in snapshot.expired():
+            self._remove(id, self.moves.expired)
+        has_short_term = Tier.SHORT_TERM in contents.ledger.summary.counts
+        for id in [
+            *self.scratch,
+            *(e.id for e in (self._in_tier(Tier.SHORT_TERM) if has_short_term else ())),
+        ]:
+            while (versions := self._stored(id)) and rules.has_earned_promotion(versions[-1], self._settings):
+                self._promote(id)
+        for tier, retention in self._settings.retention.items():
+            for entry in rules.evictions(self._in_tier(tier), retention, self._now):
+                self._remove(entry.id, self.moves.evicted)
+
+    def _in_tier(self, tier: Tier) -> list[Entry]:
+        held = (v for v in self.snapshot.contents.memories.values() if v[-1].id not in self.changed)
+        return [v[-1] for v in pacer.paced((*held, *self.changed.values())) if v and v[-1].tier is tier]
+
+    def _promote(self, id: str) -> None:
+        versions = self._stored(id)
+        source = versions[-1].tier
+        if target := rules.NEXT_TIER.get(source):
+            self._put(id, rules.moved(versions, target, self._now, self._settings))
+            self.moves.promoted.append(Move(id, self.snapshot.address.scope, source, target))
+
+    def _remove(self, id: str, report: list[Move]) -> None:
+        report.append(Move(id, self.snapshot.address.scope, self._stored(id)[-1].tier, None))
+        self._put(id, ())
+
+    def _retire(self, ids: Iterable[str]) -> None:
+        for id in ids:
+            if (versions := self._get(id)) and rules.has_earned_promotion(versions[-1], self._settings):
+                self._promote(id)
+            else:
+                self._put(id, ())
+
+    # The scope as it would be
+
+    def _stored(self, id: str) -> Versions:
+        return self.changed[id] if id in self.changed else self.snapshot.stored(id)
+
+    def _get(self, id: str) -> Versions:
+        versions = self._stored(id)
+        return () if versions and rules.is_expired(versions[-1], self._now, self._settings) else versions
+
+    def _require(self, id: str) -> Versions:
+        if versions := self._get(id):
+            return versions
+        raise MemoryNotFoundError(
+            f"There is no memory with id {id!r} in scope {self.snapshot.address.scope!r}."
+        )
+
+    def _next_seq(self) -> int:
+        # The real time keeps working memories in order with lasting ones, and with other workers'.
+        self._seq = max(time.time_ns() // 1000, self._seq + 1)
+        return self._seq
+
+    def _put(self, id: str, versions: Versions) -> None:
+        """Set a memory's versions, or with none, delete it."""
+        before = self.scratch.get(id)
+        is_working = bool(versions) and versions[-1].tier is Tier.WORKING
+        if before and (not is_working or _saying(before) != _saying(versions)):
+            del self.scratch[id]  # said again, it is the newest
+        if is_working:
+            self.scratch[id] = versions
+        self.changed[id] = versions
+
+    # What must be written
+
+    def _tally(self, id: str) -> Tally | None:
+        """If only a stored memory's counts have changed, by how much."""
+        contents, after = self.snapshot.contents, self.changed[id]
+        before = contents.memories.get(key := memory_key(id))
+        if before and after and key not in contents.unsaved and before[:-1] == after[:-1]:
+            return Tally.between(before[-1], after[-1])
+        return None
+
+    def _to_write(self, id: str) -> list[tuple[str | None, Entry]]:
+        """Each version with its row if that can stay, or else with whatever vectors still fit it."""
+        contents, key = self.snapshot.contents, memory_key(id)
+        kept = {} if key in contents.unsaved else {entry: row for row, entry in contents.stored(key).items()}
+        before = {
+            entry.key: entry for entry in contents.memories.get(key) or self.snapshot.scratch.get(id, ())
+        }
+        writes: list[tuple[str | None, Entry]] = []
+        for entry in self.changed[id]:
+            old = before.get(entry.key)
+            if old and (row := kept.get(entry)):
+                writes.append((row, entry))
+            elif old and (old.text, old.speaker) == (entry.text, entry.speaker):
+                vectors = contents.vectors(old) if old.vectors is None else old.vectors
+                statements = (
+                    old.statements if (old.role, old.by_model) == (entry.role, entry.by_model) else None
+                )
+                entry = replace(
+                    entry,
+                    statements=statements,
+                    statement_vectors=old.statement_vectors if statements else None,
+                )
+                writes.append((None, replace(entry, spans=old.spans, vectors=vectors)))
+            elif entry.spans:
+                writes.append(
+                    (None, replace(entry, spans=(), vectors=None, statements=None, statement_vectors=None))
+                )
+            else:
+                writes.append((None, entry))
+        return writes
+
+
+def _saying(versions: Versions) -> tuple[int, int]:
+    return versions[-1].seq, versions[-1].reinforcements
