@@ -1,14 +1,10 @@
-"""What the benchmarks share: the data folder, an embedder that remembers, and markdown tables."""
+"""What the benchmarks share: an embedder that remembers, and markdown tables."""
 
-import argparse
-import importlib
 import os
 import sqlite3
-import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,49 +15,6 @@ from tiered_memory.models.embedder import DEFAULT_MODEL, as_embedder
 Item = dict[str, Any]
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # a peer may import onnxruntime before we do
-
-
-def parser(description: str | None) -> argparse.ArgumentParser:
-    options = argparse.ArgumentParser(description=description)
-    options.add_argument(
-        "--shared", type=Shared, default="../shared", help="the folder that holds data/ and tools/"
-    )
-    return options
-
-
-class Shared:
-    """The evaluation data, its scorer and the peers' drivers. Their licences keep them out of the project."""
-
-    def __init__(self, folder: str) -> None:
-        self.folder = Path(folder)
-        if not (self.folder / "tools" / "score.py").is_file():
-            raise argparse.ArgumentTypeError(f"{folder} has no tools/score.py")
-        sys.path.append(str(self.folder / "tools"))
-
-    def tool(self, name: str) -> ModuleType:
-        return importlib.import_module(name)
-
-    def scopes(self, name: str) -> list[dict[str, Any]]:
-        scopes: list[dict[str, Any]] = self.tool("score").load(self.folder / "data" / f"{name}.jsonl.gz")
-        return scopes
-
-    def off_topic(self) -> list[str]:
-        return (self.folder / "data" / "off_topic.txt").read_text(encoding="utf-8").splitlines()
-
-    def turns(self, count: int) -> list[Item]:
-        """Distinct chat turns: LoCoMo's, and then the short ones of LongMemEval."""
-        found: dict[str, Item] = {}
-        for name in ("locomo", "longmemeval"):
-            for scope in self.scopes(name) if len(found) < count else ():
-                for item in scope["items"]:
-                    if item["text"].strip() and len(item["text"].encode()) <= 450:
-                        names = {field: f"{scope['scope']}/{item[field]}" for field in ("id", "session")}
-                        found.setdefault(item["text"], item | names)
-        return list(found.values())[:count]
-
-    def questions(self) -> list[str]:
-        """LoCoMo's questions, in the order of the conversations that `turns` starts with."""
-        return list(dict.fromkeys(q["q"] for scope in self.scopes("locomo") for q in scope["questions"]))
 
 
 class CachedEmbedder:

@@ -1,23 +1,28 @@
-"""Kills a busy process at random moments, and checks its folder after each: python -m tests.stress.kills"""
+"""Kills a busy process at random moments, and checks its folder each time: python -m tests.stress.kills"""
 
+import argparse
 import logging
 import multiprocessing
+import os
 import random
 import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import count
 
 import numpy as np
+from tqdm import tqdm
 
 from tests.support import bag_of_words
 from tiered_memory import ALL_SCOPES, Settings, TieredMemory
 
 KILLS_A_FOLDER = 8
 SCOPES = ["ana", "ben", "cy"]
+FAULTS = "lost", "resurrected", "torn", "doubled", "miscounted", "wrong_text", "wrong_vector", "not_recalled"
 
 
 def open_store(folder):
@@ -37,7 +42,7 @@ def work(folder, life, pipe):
     while True:
         scope = chance.choice(SCOPES)
         [action] = chance.choices(["writing", "consolidating", "forgetting", "compacting"], [12, 4, 3, 1])
-        ids = [f"{life}x{next(numbers)}" for _ in range(chance.choice([1, 2, 150]))]
+        ids = [f"{life}x{next(numbers)}" for _ in range(*chance.choices([1, 2, 150, 700], [6, 6, 4, 1]))]
         items = [{"id": id, "text": text_of(id)} for id in ids]
         pipe.send(("doing", action))
         if action == "compacting":
@@ -49,13 +54,14 @@ def work(folder, life, pipe):
             memory.consolidate()
             pipe.send(("stored", [(scope, id) for id in ids]))
         else:
+            pipe.send(("begun", [tuple((scope, id) for id in ids)]))
             memory.remember(items, scope=scope)
             if action == "forgetting":
                 memory.forget(ids, scope=scope)
             pipe.send(("stored" if action == "writing" else "forgotten", [(scope, id) for id in ids]))
 
 
-def inspect(folder, stored, forgotten):
+def inspect(folder, stored, forgotten, begun):
     logging.getLogger("tiered_memory").addHandler(repairs := Repairs())
     with open_store(folder) as memory:
         records = list(memory.records(scope=ALL_SCOPES, embedding=True))
@@ -67,6 +73,8 @@ def inspect(folder, stored, forgotten):
             checked=len(stored),
             lost=len(stored - found),
             resurrected=len(forgotten & found),
+            torn=sum(0 < len(found.intersection(write)) < len(write) for write in begun),
+            miscounted=sum(sum(tiers.values()) for tiers in memory.stats().values()) != len(records),
             doubled=sum(len(memory.history(id, scope=scope)) != 1 for scope, id in found),
             wrong_text=sum(record.text != text_of(record.id) for record in records),
             wrong_vector=sum(
@@ -87,43 +95,59 @@ class Repairs(logging.Handler):
         self.count += record.getMessage().startswith("Repairing")
 
 
-def run(kills, seed=0, longest_life=1.5):
-    processes, chance, totals = multiprocessing.get_context("forkserver"), random.Random(seed), Counter()
+def kill_repeatedly(lives, longest_life):
+    """One folder, and a process on it for each number in `lives`."""
+    processes, chance, totals = multiprocessing.get_context("forkserver"), random.Random(lives[0]), Counter()
     processes.set_forkserver_preload(["tiered_memory.memory", "tests.support"])
-    for first in range(0, kills, KILLS_A_FOLDER):
-        with tempfile.TemporaryDirectory() as folder:
-            acknowledged = {"stored": set(), "forgotten": set()}
-            for life in range(first, min(first + KILLS_A_FOLDER, kills)):
-                ours, theirs = processes.Pipe()
-                (worker := processes.Process(target=work, args=(folder, seed * kills + life, theirs))).start()
-                theirs.close()
-                _, doing = ours.recv()
-                time.sleep(chance.uniform(0, 0.15 if life == first else longest_life))
-                assert worker.is_alive(), "the worker failed before it was killed"
-                worker.kill()
-                worker.join()
-                with suppress(EOFError, OSError):
-                    while True:
-                        kind, news = ours.recv()
-                        if kind == "doing":
-                            doing = news
-                        else:
-                            acknowledged[kind].update(news)
-                totals[f"killed while {doing}"] += 1
-                with ProcessPoolExecutor(1, processes) as pool:  # so that a crash in Chroma is reported
-                    totals.update(pool.submit(inspect, folder, *acknowledged.values()).result())
+    told = {"stored": set(), "forgotten": set(), "begun": set()}
+    with tempfile.TemporaryDirectory() as folder:
+        for life in lives:
+            ours, theirs = processes.Pipe()
+            (worker := processes.Process(target=work, args=(folder, life, theirs))).start()
+            theirs.close()
+            _, doing = ours.recv()
+            time.sleep(chance.uniform(0, 0.15 if life == lives[0] else longest_life))
+            assert worker.is_alive(), "the worker failed before it was killed"
+            worker.kill()
+            worker.join()
+            with suppress(EOFError, OSError):
+                while True:
+                    kind, news = ours.recv()
+                    if kind == "doing":
+                        doing = news
+                    else:
+                        told[kind].update(news)
+            totals.update(["kills", f"killed while {doing}"])
+            with ProcessPoolExecutor(1, processes) as pool:  # so that a crash in Chroma is reported
+                totals.update(pool.submit(inspect, folder, *told.values()).result())
+    return totals
+
+
+def run(kills, seed=0, longest_life=1.5, jobs=1, progress=False):
+    lives, totals = range(seed * kills, (seed + 1) * kills), Counter()
+    folders = [lives[start : start + KILLS_A_FOLDER] for start in range(0, kills, KILLS_A_FOLDER)]
+    with ThreadPoolExecutor(jobs) as pool, tqdm(total=kills, unit="kill", disable=not progress) as bar:
+        for counts in pool.map(partial(kill_repeatedly, longest_life=longest_life), folders):
+            totals.update(counts)
+            bar.update(counts["kills"])
     return totals
 
 
 def faults(totals):
-    return sum(
-        totals[kind]
-        for kind in ("lost", "resurrected", "doubled", "wrong_text", "wrong_vector", "not_recalled")
-    )
+    return sum(totals[kind] for kind in FAULTS)
 
 
-if __name__ == "__main__":
-    totals = run(200, *map(int, sys.argv[1:]))
+def main():
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("count", type=int, nargs="?", default=1_000, help="kills")
+    options.add_argument("--seed", type=int, default=0)
+    options.add_argument("--jobs", type=int, default=os.cpu_count(), help="folders at a time")
+    args = options.parse_args()
+    totals = run(args.count, args.seed, jobs=args.jobs, progress=True)
     for name, number in sorted(totals.items()):
         print(f"{name}: {number:,}")
     sys.exit(bool(faults(totals)))
+
+
+if __name__ == "__main__":
+    main()

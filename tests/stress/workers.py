@@ -1,5 +1,9 @@
-"""Many workers on one Chroma server, which is killed halfway: python -m tests.stress.workers"""
+"""Real processes on one Chroma server: python -m tests.stress.workers SECONDS
 
+First many threads use many scopes, while the server is killed and restarted. Then all write to one memory.
+"""
+
+import argparse
 import multiprocessing
 import random
 import sys
@@ -7,6 +11,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain, count
 
@@ -20,6 +25,10 @@ FEWEST_REQUESTS = 30  # for each thread, so that a slow start still leaves recal
 
 def open_store(url):
     return TieredMemory(url, embedder=bag_of_words, default_tier="semantic")
+
+
+def open_and_close(url):
+    open_store(url).close()
 
 
 def chat(memory, scopes, until, name):
@@ -79,15 +88,21 @@ def audit(log, final):
     return dict(faults)
 
 
-def run(processes=4, threads=8, scopes=1_000, seconds=120, restart=True):
+@contextmanager
+def served(processes):
+    """A server, a pool whose processes have started, and a moment for them all to begin."""
     context = multiprocessing.get_context("spawn")
     with (
         tempfile.TemporaryDirectory() as folder,
         Server(folder) as server,
-        ProcessPoolExecutor(processes, context) as pool,
+        ProcessPoolExecutor(processes, context, context.Barrier(processes).wait, (600,)) as pool,
     ):
-        list(pool.map(time.sleep, [1] * processes))  # start them before the clock does
-        start = time.time() + 3
+        list(pool.map(open_and_close, [server.url] * processes))
+        yield server, pool, time.time() + 3
+
+
+def run(processes=4, threads=8, scopes=1_000, seconds=120, restart=True):
+    with served(processes) as (server, pool, start):
         logs = pool.map(
             partial(worker, server.url, threads, scopes, start, start + seconds), range(processes)
         )
@@ -100,8 +115,36 @@ def run(processes=4, threads=8, scopes=1_000, seconds=120, restart=True):
             return log, audit(log, {(record.scope, record.id) for record in memory.records(scope=ALL_SCOPES)})
 
 
-if __name__ == "__main__":
-    log, faults = run()
+def reinforce(url, start, until, number):
+    """How many times this worker's `remember` of the same fact returned, and how many times it raised."""
+    outcomes = Counter()
+    with open_store(url) as memory:
+        time.sleep(max(start - time.time(), 0))
+        while time.time() < until:
+            try:
+                memory.remember("User drinks tea.", scope="ana")
+                outcomes["acknowledged"] += 1
+            except StorageError:
+                outcomes["failed"] += 1
+    return outcomes
+
+
+def contend(processes=12, seconds=20):
+    """Every acknowledged write must count once. One that failed may count, too."""
+    with served(processes) as (server, pool, start):
+        work = partial(reinforce, server.url, start, start + seconds)
+        totals = sum(pool.map(work, range(processes)), Counter())
+        with open_store(server.url) as memory:
+            [fact] = memory.records(scope="ana")
+    extra = fact.reinforcements + 1 - totals["acknowledged"]
+    return totals, {"lost": max(-extra, 0), "counted twice": max(extra - totals["failed"], 0)}
+
+
+def main():
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("seconds", type=int, nargs="?", default=120, help="of the first part")
+    args = options.parse_args()
+    log, faults = run(seconds=args.seconds)
     seconds = max(request[-1] for request in log) - min(request[-2] for request in log)
     print("| Call | Done | Failed | A second | p50, ms | p99, ms |\n|---|---|---|---|---|---|")
     for kind in "recall", "remember", "forget":
@@ -116,4 +159,10 @@ if __name__ == "__main__":
             f"| `{kind}` | {len(times):,} | {failed} | {len(times) / seconds:.0f} | {p50:.0f} | {p99:.0f} |"
         )
     print(faults)
-    sys.exit(any(faults.values()))
+    totals, miscounts = contend(seconds=args.seconds / 6)
+    print(f"12 workers on one memory: {dict(totals) | miscounts}")
+    sys.exit(any((faults | miscounts).values()))
+
+
+if __name__ == "__main__":
+    main()

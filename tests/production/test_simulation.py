@@ -1,0 +1,56 @@
+"""A few of the schedules that `make stress` runs by the thousand, and proof that their check can fail."""
+
+from math import inf
+
+import pytest
+
+from tests.stress import simulation
+from tests.stress.model import Call, unexplained
+from tests.stress.network import FAULTS
+
+WRITE_A = "remember", "semantic", {"a": "one"}
+WRITE_BOTH = "remember", "semantic", {"a": "one", "b": "two"}
+UPDATE_A = "update", "a", {"text": "two"}
+FORGET_A = "forget", ["a"]
+READ = ("recall",)
+
+
+def test_workers_under_faults_act_as_one_store():
+    totals, reports = simulation.run_on_a_new_server(range(12))
+    assert not reports, "\n\n".join(reports.values())
+    assert totals["calls that raised"] < totals["calls"] / 2
+    assert all(totals[fault] for fault in FAULTS)
+
+
+def history(*calls):
+    return [Call("worker", "ana", *call) for call in calls]
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        pytest.param([(WRITE_A, 1, 2), (READ, 3, 4, [])], id="a write lost, or a stale read"),
+        pytest.param(
+            [(WRITE_A, 1, 2), (UPDATE_A, 3, 4, "two"), (READ, 5, 6, ["one"])], id="an update undone"
+        ),
+        pytest.param([(WRITE_A, 1, 2), (FORGET_A, 3, 4, 1), (READ, 5, 6, ["one"])], id="forgotten, and back"),
+        pytest.param([(WRITE_BOTH, 1, inf), (READ, 2, 3, ["one"])], id="half a write"),
+        pytest.param([(WRITE_A, 1, inf), (READ, 2, 3, ["one"]), (READ, 4, 5, [])], id="readers disagree"),
+        pytest.param([(WRITE_A, 1, 2), (("records",), 3, 4, [("one", 0.3, 1)])], id="applied twice"),
+    ],
+)
+def test_the_check_finds_the_call_that_shows_a_fault(calls):
+    calls = history(*calls)
+    assert unexplained(calls) is calls[-1]
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        pytest.param([(WRITE_A, 1, 6), (READ, 2, 3, []), (READ, 4, 5, ["one"])], id="reads during a write"),
+        pytest.param([(WRITE_A, 1, inf), (READ, 2, 3, [])], id="a failed write that never lands"),
+        pytest.param([(WRITE_A, 1, inf), (READ, 2, 3, []), (READ, 4, 5, ["one"])], id="one that lands late"),
+    ],
+)
+def test_the_check_allows_what_the_promises_do(calls):
+    assert unexplained(history(*calls)) is None
