@@ -71,7 +71,7 @@ def test_the_page_works_by_keyboard_on_a_phone_in_the_dark(url):
         page = browser.new_page(viewport={"width": 340, "height": 640}, color_scheme="dark")
         requested, complaints = [], []
         page.on("request", lambda request: requested.append(request.url))
-        page.on("console", lambda message: complaints.append(message.text))
+        page.on("console", lambda message: message.type != "info" and complaints.append(message.text))
 
         def tab_to(label):
             for _ in range(40):

@@ -264,5 +264,5 @@ def _standard_input() -> str:
         raise InvalidInputError(f"The text is longer than the limit of {MAX_TEXT:,} characters.")
     for encoding in ("utf-8-sig", sys.stdin.encoding):
         with suppress(UnicodeError):
-            return data.decode(encoding).replace("\r\n", "\n").removesuffix("\n")
+            return str(data, encoding).replace("\r\n", "\n").removesuffix("\n")
     raise InvalidInputError("Standard input is not UTF-8 text. Convert it, or give the text as an argument.")

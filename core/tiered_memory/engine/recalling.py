@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import partial
 from typing import Any
@@ -85,9 +85,9 @@ def rank(
                 source.allowed[row] = accept(source.index.entry_at(row))
         sources.append(source)
     matches = search.in_order(sources, _search(engine, snapshots[0], query), k)
-    scopes = (snapshots[int(match.shared or 0)].address.scope for match in matches)
     return [
-        Hit(**_fields(match, None) | {"scope": scope}) for match, scope in zip(matches, scopes, strict=True)
+        Hit(**_fields(replace(match, shared=None), snapshots[int(match.shared or 0)].address.scope))
+        for match in matches
     ]
 
 
@@ -117,7 +117,7 @@ def _prepare(engine: Engine, snapshot: Snapshot, query: Query) -> tuple[Scopes, 
     ]
     everything = own = _source(engine, snapshot, query)
     if query.hidden:
-        own = own._replace(allowed=own.allowed & own.index.select(Filter(), query.as_of, query.hidden))
+        own = replace(own, allowed=own.allowed & own.index.select(Filter(), query.as_of, query.hidden))
     return Scopes(own, shared, _scratch(snapshot, query), everything), _search(engine, snapshot, query)
 
 

@@ -89,7 +89,7 @@ class Classifiers:
 
     def _centred(self, vectors: Vectors) -> Vectors:
         assert self.fitted is not None
-        centred: Vectors = (vectors - self.fitted["centre"]) / self.fitted["spread"]
+        centred: Vectors = np.divide(vectors - self.fitted["centre"], self.fitted["spread"], dtype=np.float32)
         return centred
 
 

@@ -74,7 +74,7 @@ class Profile:
             return self
         profile = Profile(self._embedder)
         profile._said, rules, profile._stored = (
-            table.changed(*new, gone) for table, *new in zip(tables, facts, vectors, strict=True)
+            table.changed(new, own, gone) for table, new, own in zip(tables, facts, vectors, strict=True)
         )
         profile._rules = self._rules if rules is self._rules.table else Rules(rules)
         profile._stored_rules = (
@@ -203,9 +203,9 @@ class Profile:
         # Where many later facts are about as alike, the subject is one that recurs, and not one that changed.
         crowd = 1 + _CROWD * sum(sorted(odds.values())[:-_MOST_NEWER])
         successors = {later: odd / (odd + crowd) for later, odd in odds.items()}
-        for later in odds:
-            if changes.conflict(_noted(fact, changes.claim), _noted(later, changes.claim)):
-                successors[later] = max(successors[later], _CONFLICTING)
+        for rival in odds:
+            if changes.conflict(_noted(fact, changes.claim), _noted(rival, changes.claim)):
+                successors[rival] = max(successors[rival], _CONFLICTING)
         if sure := self.replaced_by(fact):
             successors[sure] = 1.0
         return sorted(successors.items(), key=lambda pair: (pair[1], pair[0].order), reverse=True)

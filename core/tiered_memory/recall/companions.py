@@ -94,8 +94,8 @@ class Companions:
         if self._question:
             similarity = min(float(self._index.matrix[row].dot(self._question.vector)), 1.0)
         before = self._before(entry)
-        day = self._calendar.day(entry)
-        return Match(entry, span, score, similarity, why, day, self._source.shared, before and before.key)
+        day, follows = self._calendar.day(entry), before.key if before else None
+        return Match(entry, span, score, similarity, why, day, self._source.shared, follows)
 
     def is_allowed(self, fact: Known) -> bool:
         return bool(self._source.allowed[self._index.rows_of(fact.entry.key).start])

@@ -27,7 +27,8 @@ _WEEK = 7 * DAY
 _ROW = {name: row for row, name in enumerate(FEATURES)}
 
 
-class Source(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Source:
     """One scope of a search."""
 
     index: ScopeIndex
@@ -252,7 +253,8 @@ class Survey:
 def _best(points: Vectors, rows: Numbers, count: int) -> Numbers:
     """Best first. Of equals, the later row comes first."""
     top = (points >= np.partition(points, -count)[-count]).nonzero()[0]
-    return rows[top[points[top].argsort(kind="stable")[: -count - 1 : -1]]]
+    best: Numbers = rows[top[points[top].argsort(kind="stable")[: -count - 1 : -1]]]
+    return best
 
 
 def _with_neighbours(index: ScopeIndex, rows: Numbers, pool: Mask) -> Numbers:
