@@ -27,8 +27,9 @@ def serve(program, folder):
 def test_serve_shares_a_folder_until_it_is_stopped(cli, serve, folder, stop):
     process, url = serve
     cli("remember", "Through the folder")
-    assert "tiered-memory compact" in cli.error("compact")
+    cli("compact")
     cli.store = url
+    assert "tiered-memory compact" in cli.error("compact")
     cli("remember", "Through the URL")
     process.send_signal(stop)
     assert process.communicate(timeout=60) == ("", "") and process.returncode == 0

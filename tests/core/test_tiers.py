@@ -181,7 +181,7 @@ def test_a_failed_background_move_is_logged_and_retried(open_memory, folder, mon
         on_event=lambda event: event.kind == "promote" and promoted.set(),
     )
     with monkeypatch.context() as patch:
-        patch.setattr(Collection, "upsert", broken)
+        patch.setattr(Collection, "add", broken)
         memory.remember("vital", id=1, importance=0.6)
         eventually(lambda: any(record.levelno == logging.ERROR for record in caplog.records))
         assert tiers(memory) == {"1": "working"}
@@ -191,13 +191,14 @@ def test_a_failed_background_move_is_logged_and_retried(open_memory, folder, mon
 
 def test_a_move_that_is_stored_but_reported_failed_leaves_one_copy(open_memory, folder, monkeypatch):
     def cut_off(self, **rows):
-        upsert(self, **rows)
+        add(self, **rows)
         raise OSError("connection lost")
 
-    memory, upsert = open_memory(folder), Collection.upsert
+    memory, add = open_memory(folder), Collection.add
+    memory.remember("So that the move is not the store's first write", scope="other", tier="semantic")
     memory.remember("vital", id=1, importance=0.6)
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="connection lost"):
-        patch.setattr(Collection, "upsert", cut_off)
+        patch.setattr(Collection, "add", cut_off)
         memory.consolidate()
     assert [record.tier for record in memory.records()] == ["short_term"]
 
@@ -207,12 +208,12 @@ def test_recall_goes_on_while_a_consolidation_waits_for_chroma(open_memory, serv
         if self.name != "tiered-memory":
             waiting.set()
             recalled.append(done.wait(30))
-        upsert(self, **rows)
+        add(self, **rows)
 
-    memory, upsert = open_memory(server.url, namespace="stalled"), Collection.upsert
+    memory, add = open_memory(server.url, namespace="stalled"), Collection.add
     waiting, done, recalled = threading.Event(), threading.Event(), []
     memory.remember("vital", importance=0.6)
-    monkeypatch.setattr(Collection, "upsert", slow)
+    monkeypatch.setattr(Collection, "add", slow)
     (worker := threading.Thread(target=memory.consolidate)).start()
     assert waiting.wait(30)
     assert texts(memory.recall("vital")) == ["vital"]

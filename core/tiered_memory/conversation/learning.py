@@ -7,6 +7,7 @@ import threading
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, Final
 
@@ -51,8 +52,9 @@ Turn: {turn}"""
 def learn_later(engine: Engine, llm: Llm, address: Address, turn: Sequence[Entry]) -> None:
     """`turn` is stored already, so nothing that goes wrong here can lose it."""
     if turn and is_user(turn[0]) and not any(said.withheld for said in turn):
-        cleared = engine.snapshot(address).cleared
-        engine.learning.submit(address, partial(_learn_or_log, engine, llm, address, turn, cleared))
+        cleared, metadata = engine.snapshot(address).cleared, json.dumps({"source": turn[0].id})
+        like = replace(turn[0], tier=Tier.SEMANTIC, metadata=metadata, session=None, by_model=True)
+        engine.learning.submit(address, partial(_learn_or_log, engine, llm, address, turn, cleared), like)
 
 
 def remembered_by_model(snapshot: Snapshot, note: Note, source: str | None = None) -> operations.Remember:

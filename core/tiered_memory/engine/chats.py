@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Final, Generic, TypeVar
+
+from tiered_memory.entry import Entry
 
 T = TypeVar("T")
 
@@ -43,9 +45,16 @@ class LearningQueue:
         # An executor starts its thread only when it is given work.
         self._executors = [ThreadPoolExecutor(1, "tiered-memory-learning") for _ in range(_THREADS)]
         self.finishing = threading.Event()
+        self._expected: dict[Future[None], tuple[Hashable, Entry]] = {}
 
-    def submit(self, key: Hashable, job: Callable[[], None]) -> None:
-        self._executors[hash(key) % _THREADS].submit(job)
+    def submit(self, key: Hashable, job: Callable[[], None], like: Entry) -> None:
+        """`like` stands for the facts that the job may store, so that a filter can be tried on them."""
+        future = self._executors[hash(key) % _THREADS].submit(job)
+        self._expected[future] = key, like
+        future.add_done_callback(self._expected.pop)
+
+    def expected(self, key: Hashable) -> list[Entry]:
+        return [like for own, like in self._expected.copy().values() if own == key]
 
     def finish(self) -> None:
         self.finishing.set()

@@ -134,12 +134,12 @@ class Commit:
                     if versions := self._stored(entry.id):
                         self._put(entry.id, (*versions[:-1], replace(versions[-1], archived=True)))
                 self._retire([entry.id for entry in entries if entry.id in self.scratch])
-            case ops.Clear(filter):
+            case ops.Clear(filter, matches_learning):
                 everything = [*self.snapshot.contents.memories.values(), *self.scratch.values()]
                 for versions in pacer.paced(everything):
                     if filter.matches(versions[-1]):
                         self._perform(ops.Delete(versions[-1].id))
-                self.clears = bool(self.changed) or filter == Filter()
+                self.clears = bool(self.changed) or matches_learning or filter == Filter()
             case ops.Consolidate():
                 self._consolidate()
             case ops.Retire(count):

@@ -5,13 +5,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Final, NamedTuple, TypeAlias
+from typing import Any, Final, TypeAlias
 
-from tiered_memory.entry import FOREVER, Entry, Vectors, Versions
+import numpy as np
+
+from tiered_memory.entry import FOREVER, Address, Entry, Vectors, Versions
 from tiered_memory.facts.noticing import is_user
 from tiered_memory.filters import Filter
 from tiered_memory.recall.index import ScopeIndex
 from tiered_memory.records import Origin, Tier
+from tiered_memory.store.codec import Version
 from tiered_memory.store.log import NO_TALLY, Ledger
 from tiered_memory.threads import pacer
 
@@ -23,22 +26,13 @@ _TIMELINES: Final = 8
 Kind: TypeAlias = tuple[frozenset[Tier] | None, Origin | None]
 
 
-class Loaded(NamedTuple):
-    """A version as its row holds it. The vectors are None if they were lost, or are in the index."""
-
-    entry: Entry
-    vectors: Vectors | None
-
-
 @dataclass(frozen=True, eq=False)
 class Contents:
     """Memories are filed under the ledger's keys. The index is brought up to date only for a search."""
 
     ledger: Ledger
     memories: Mapping[str, Versions] = field(default_factory=dict)  # with their tallies, without vectors
-    untallied: Mapping[str, Entry] = field(
-        default_factory=dict
-    )  # a current version, where its tally changes it
+    untallied: Mapping[str, Entry] = field(default_factory=dict)  # current versions that a tally changes
     sessions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # in the order they were written
     index: ScopeIndex = field(default_factory=ScopeIndex)
     unindexed: Mapping[str, Versions] = field(default_factory=dict)  # what the index has instead
@@ -58,6 +52,8 @@ class Contents:
 
     def lacks(self, ledger: Ledger) -> list[str]:
         """The rows that must be fetched to bring these contents up to a later ledger."""
+        if not self.ledger.lines:
+            return [row for line in ledger.lines.values() for row in line.rows]
         rows: list[str] = []
         for key in ledger.changes_since(self.ledger):
             held = set(self.ledger.rows_of(key))
@@ -75,7 +71,7 @@ class Contents:
     def vectors(self, entry: Entry) -> Vectors | None:
         return self.loose[entry.key] if entry.key in self.loose else self.index.vectors(entry.key)
 
-    def updated(self, ledger: Ledger, fetched: Mapping[str, Loaded]) -> "Contents":
+    def updated(self, ledger: Ledger, fetched: Mapping[str, Version]) -> "Contents":
         if not (keys := ledger.changes_since(self.ledger)):
             return replace(self, ledger=ledger)
         memories, untallied = dict(self.memories), dict(self.untallied)
@@ -88,7 +84,7 @@ class Contents:
                 if row in held:
                     versions.append(held.pop(row))
                 elif row in fetched:
-                    entry, vectors = fetched[row]
+                    _, entry, vectors = fetched[row]
                     versions.append(entry)
                     loose[entry.id, entry.seq] = vectors
                     size += _ENTRY_BYTES + len(entry.text) + (0 if vectors is None else vectors.nbytes)
@@ -136,10 +132,10 @@ class Contents:
             contents, index=index, unindexed={}, loose={}, loose_bytes=0, unnoticed=frozenset(unnoticed)
         )
 
-    def caught_up_with(self, later: "Contents") -> "Contents":
+    def caught_up_with(self, later: "Contents", address: Address) -> "Contents":
         """Later contents with our index, which was built while they were written."""
         rows = {
-            row: Loaded(entry, later.vectors(entry))
+            row: Version(address, entry, later.vectors(entry))
             for key in later.ledger.changes_since(self.ledger)
             for row, entry in later.stored(key).items()
         }
@@ -191,9 +187,12 @@ class Contents:
     def _index_of(self, keys: Iterable[str]) -> ScopeIndex:
         removes = {entry.key for versions in self.unindexed.values() for entry in versions}
         new, changed = [], []
-        for key in keys:
+        for key in pacer.paced(keys):
             versions = self.memories[key]
-            indexed = {entry.key for entry in self.unindexed.get(key, versions)}
+            if not (before := self.unindexed.get(key, versions)) and len(versions) == 1:  # as most are
+                new.append((versions[0], FOREVER))
+                continue
+            indexed = {entry.key for entry in before}
             for entry, until in zip(versions, [*(v.valid_from for v in versions[1:]), FOREVER], strict=True):
                 if entry.key in indexed:
                     removes.discard(entry.key)
@@ -204,7 +203,8 @@ class Contents:
         if not new:
             return index
         new.sort(key=lambda put: put[0].seq)
-        return index.changed([(replace(e, vectors=self.loose[e.key]), until) for e, until in new])
+        vectors: list[Any] = [self.loose[entry.key] for entry, _ in new]
+        return index.changed(new, vectors=np.concatenate(vectors))
 
     def _sessions_after(
         self, keys: list[str], memories: Mapping[str, Versions]

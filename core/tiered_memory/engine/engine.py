@@ -166,7 +166,7 @@ class Engine:
         try:
             commit = self._apply(scope, operations, vectorizer, advance)
             # Erasing also takes the rows that a failed or killed write may have left in the scope.
-            is_wipe = ops.Clear(Filter()) in operations[:1] and self.store.backend.connection.shared
+            is_wipe = self.store.backend.connection.shared and any(map(_wipes, operations[:1]))
             if is_wipe or scope.is_overdue or (scope.is_untidy and any(map(_erases, operations))):
                 self._tidy(scope, thoroughly=is_wipe)
         finally:
@@ -306,6 +306,10 @@ class Engine:
                 self.options.on_event(Event(kind, address.namespace, address.scope, ids, duration, tokens))
             except Exception:  # the work is done, and a broken monitor must not say otherwise
                 logger.exception("on_event failed.")
+
+
+def _wipes(operation: ops.Operation) -> bool:
+    return isinstance(operation, ops.Clear) and operation.filter == Filter()
 
 
 def _erases(operation: ops.Operation) -> bool:

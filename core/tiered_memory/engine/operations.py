@@ -80,9 +80,10 @@ class Merge:
 
 @dataclass(frozen=True)
 class Clear:
-    """Delete every memory that matches, and void the scratch that other objects hold for the scope."""
+    """Delete every memory that matches. If any does, void other objects' scratch and unfinished learning."""
 
     filter: Filter
+    matches_learning: bool = False  # a fact that is still being learned counts as a match
 
 
 @dataclass(frozen=True)

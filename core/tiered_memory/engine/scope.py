@@ -7,12 +7,13 @@ from dataclasses import replace
 from typing import Final, NamedTuple
 
 from tiered_memory.engine.commit import Commit
-from tiered_memory.engine.contents import Contents, Loaded
+from tiered_memory.engine.contents import Contents
 from tiered_memory.engine.snapshot import Use
 from tiered_memory.entry import Address, Entry, Versions
 from tiered_memory.models.embedder import Embedder
 from tiered_memory.store import codec
 from tiered_memory.store.backend import Backend
+from tiered_memory.store.codec import Version
 from tiered_memory.store.log import CommitRecord, Ledger, memory_key
 from tiered_memory.threads import pacer
 
@@ -112,7 +113,7 @@ class Scope:
         with self._lock:
             current = self._contents
             if current and current.index is contents.index and _is_no_later(contents.ledger, current.ledger):
-                self._contents = indexed.caught_up_with(current)
+                self._contents = indexed.caught_up_with(current, self.address)
         return indexed
 
     def count_uses(self, ids: Sequence[str], now: int) -> dict[str, Use]:
@@ -215,7 +216,8 @@ class Scope:
             and (contents.ledger.generation, contents.ledger.page) == (ledger.generation, before.page)
         ):
             ours = {
-                row: Loaded(replace(e, vectors=None), e.vectors) for row, e in pacer.paced(versions.items())
+                row: Version(self.address, replace(entry, vectors=None), entry.vectors)
+                for row, entry in pacer.paced(versions.items())
             }
             self._advance(ledger, ours)
         return counted, ledger
@@ -267,12 +269,12 @@ class Scope:
 
     def _refreshed(self) -> Contents:
         """What has been fetched is kept between tries, so this ends however fast others delete."""
-        ledger, fetched = self._read(), dict[str, Loaded]()
+        ledger, fetched = self._read(), dict[str, Version]()
         lost: set[str] = set()
         while not (contents := self._advance(ledger, fetched, lost)):
             wanted = [row for row in self._basis(ledger).lacks(ledger) if row not in fetched]
-            found = self._backend.fetch(ledger, wanted)
-            fetched |= {row: Loaded(version.entry, version.vectors) for row, version in found.items()}
+            found = self._backend.load(ledger, wanted)
+            fetched |= found
             if len(found) < len(wanted):
                 before, ledger = ledger, self._read()
                 if ledger.generation != before.generation:
@@ -295,7 +297,7 @@ class Scope:
         )
 
     def _advance(
-        self, ledger: Ledger, fetched: Mapping[str, Loaded], lost: set[str] | None = None
+        self, ledger: Ledger, fetched: Mapping[str, Version], lost: set[str] | None = None
     ) -> Contents | None:
         """Contents as of the ledger or later. None if more rows must be fetched first."""
         if (contents := self._contents) and _is_no_later(ledger, contents.ledger):

@@ -50,7 +50,8 @@ def clear(engine: Engine, scope: str | AllScopes | None, filter: Filter) -> int:
         count = sum(len(engine.commit(address, [Clear(filter)])) for address in engine.with_scratch())
         engine.store.backend.clear_namespace(engine.options.namespace)
     for address in browsing.addresses(engine, scope):
-        count += len(engine.commit(address, [Clear(filter)]))
+        matches_learning = any(map(filter.matches, engine.learning.expected(address)))
+        count += len(engine.commit(address, [Clear(filter, matches_learning)]))
     if filter.session is not None and filter == Filter(session=filter.session) and scope is not ALL_SCOPES:
         engine.transcripts.drop((engine.address(scope), filter.session))
     return count
@@ -69,6 +70,6 @@ def _storing(
             bar.update(min(round(size * share), end - bar.n))
 
         for scope, own in pacer.paced(positions.items()):
-            end = bar.n + len(own)
+            end = int(bar.n) + len(own)
             yield scope, own, partial(advance, len(own), end)
             bar.update(end - bar.n)

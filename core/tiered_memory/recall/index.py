@@ -133,17 +133,24 @@ class ScopeIndex:
         `vectors`: those of all their passages, in order, which the index then owns.
         """
         puts, removes = list(puts), [key for key in removes if key in self._row_of]
-        same, new = [], []
-        for entry, until in puts:
-            held = self._row_of.get(entry.key)
-            (same if held is not None and self._has_rows_of(entry) else new).append((entry, until))
+        removed = list(removes)  # and the versions whose rows are replaced
+        same: list[tuple[Entry, int]] = []
+        new: list[tuple[Entry, int]] = []
+        for put in puts:
+            if (key := put[0].key) not in self._row_of:
+                new.append(put)
+            elif self._has_rows_of(put[0]):
+                same.append(put)
+            else:
+                new.append(put)
+                removed.append(key)
         if vectors is None and new:
             vectors = np.concatenate(
                 [self.vectors(e.key) if e.vectors is None else e.vectors for e, _ in new]
             )
 
         index = self._copy()
-        index._remove([*removes, *(entry.key for entry, _ in new if entry.key in self._row_of)])
+        index._remove(removed)
         index._describe_again(same)
         if vectors is not None and new:
             index._append(new, vectors)
@@ -237,7 +244,7 @@ class ScopeIndex:
 
     @property
     def nbytes(self) -> int:
-        arrays = (
+        arrays: tuple[Any, ...] = (
             *self.columns,
             self._matrix.vectors,
             self.vector_sum,
@@ -272,7 +279,9 @@ class ScopeIndex:
     @_once
     def links(self) -> Links:
         columns = self.columns
-        links = Links(*np.full((2, len(columns.at)), NONE), np.zeros_like(columns.at))
+        links = Links(
+            np.full_like(columns.at, NONE), np.full_like(columns.at, NONE), np.zeros_like(columns.at)
+        )
         rows = (columns.turn & columns.live).nonzero()[0]
         rows = rows[np.lexsort((columns.seq[rows], columns.thread[rows]))]
         if len(rows):
@@ -324,7 +333,7 @@ class ScopeIndex:
         index = copy.copy(self)
         for name in ("links", "names", "pinned", "latest_offset", "_recallable", "_first_expiry"):
             vars(index).pop(name, None)
-        index.columns = Columns(*(column.copy() for column in self.columns))
+        index.columns = Columns._make(column.copy() for column in self.columns)
         index.speakers, index.threads = dict(self.speakers), dict(self.threads)
         index._entries, index._row_of, index._current = (
             list(self._entries),
@@ -370,7 +379,7 @@ class ScopeIndex:
         for entry, until in puts:
             self._entries += self._filed(entry, until, len(self._entries))
         columns, passages = self._describe(puts)
-        self.columns = Columns(*map(np.concatenate, zip(self.columns, columns, strict=True)))
+        self.columns = Columns._make(map(np.concatenate, zip(self.columns, columns, strict=True)))
         self.postings = self.postings.added(first, passages)
         self._matrix = self._matrix.extended(first, vectors)
         self.vector_sum = self.vector_sum + vectors.sum(0, np.float64)
@@ -388,40 +397,51 @@ class ScopeIndex:
 
     def _describe(self, puts: Sequence[tuple[Entry, int]]) -> tuple[Columns, list[str]]:
         """The columns for these versions' rows, and the text of each row."""
-        rows: list[tuple[Any, ...]] = []
-        passages = []
-        for entry, until in puts:
-            turn, text, noticed = is_turn(entry), entry.text, entry.statements
-            told_with = turn, entry.at // DAY if entry.session is None else entry.session
-            of_memory = (
-                entry.at,
-                entry.valid_from,
-                until,
-                FOREVER if entry.expires_at is None else entry.expires_at,
-                entry.seq,
-                _TIERS[entry.tier],
-                self.speakers.setdefault(entry.speaker or "", len(self.speakers))
-                if is_name(entry.speaker)
-                else NONE,
-                NONE
-                if entry.tier is Tier.PROCEDURAL
-                else self.threads.setdefault(told_with, len(self.threads)),
-                True,
-                entry.withheld,
-                entry.pinned,
-                turn,
-                is_reply(entry),
-                turn and asks(entry),
-                turn and text.rstrip().endswith(QUESTION_MARKS),
-                entry.importance,
-                use(entry),
-            )
-            for number, (start, end) in enumerate(entry.spans):
-                passages.append(passage := text[start:end])
-                size = len(passage) if passage.isascii() else len(passage.encode(errors="replace"))
-                rows.append((*of_memory, number, size, _lasting(entry, start, end) if noticed else 0))
-        values = zip(zip(*rows, strict=True), _TYPES, strict=True)
-        return Columns(*(np.array(column, kind) for column, kind in values)), passages
+        entries = [entry for entry, _ in puts]
+        turns, speakers, threads = list(map(is_turn, entries)), self.speakers, self.threads
+        names = {name for name in {entry.speaker for entry in entries} if is_name(name)}
+        told_with = (
+            (turn, e.at // DAY if e.session is None else e.session)
+            for turn, e in zip(turns, entries, strict=True)
+        )
+        of_memory: tuple[list[Any], ...] = (
+            [e.at for e in entries],
+            [e.valid_from for e in entries],
+            [until for _, until in puts],
+            [FOREVER if e.expires_at is None else e.expires_at for e in entries],
+            [e.seq for e in entries],
+            [_TIERS[e.tier] for e in entries],
+            [
+                speakers.setdefault(e.speaker or "", len(speakers)) if e.speaker in names else NONE
+                for e in entries
+            ],
+            [
+                NONE if e.tier is Tier.PROCEDURAL else threads.setdefault(group, len(threads))
+                for e, group in zip(entries, told_with, strict=True)
+            ],
+            [True] * len(entries),
+            [e.withheld for e in entries],
+            [e.pinned for e in entries],
+            turns,
+            list(map(is_reply, entries)),
+            [turn and asks(e) for turn, e in zip(turns, entries, strict=True)],
+            [
+                turn and e.text.rstrip().endswith(QUESTION_MARKS)
+                for turn, e in zip(turns, entries, strict=True)
+            ],
+            [e.importance for e in entries],
+            list(map(use, entries)),
+        )
+        passages = [e.text[start:end] for e in entries for start, end in e.spans]
+        of_passage: tuple[list[Any], ...] = (
+            [number for e in entries for number in range(len(e.spans))],
+            [len(text) if text.isascii() else len(text.encode(errors="replace")) for text in passages],
+            [_lasting(e, *span) if e.statements else 0 for e in entries for span in e.spans],
+        )
+        counts = np.array([len(e.spans) for e in entries])
+        arrays: list[NDArray[Any]] = list(map(np.array, (*of_memory, *of_passage), _TYPES))
+        repeated = (array.repeat(counts) for array in arrays[: len(of_memory)])
+        return Columns._make((*repeated, *arrays[len(of_memory) :])), passages
 
     def _reclaim(self) -> None:
         """Gives up the rows of removed memories."""
@@ -430,7 +450,7 @@ class ScopeIndex:
         self._matrix = _Matrix(self.matrix[live], self.passages)
         self.vector_sum = self._matrix.vectors.sum(0, np.float64) if self.passages else np.zeros(1)
         self.postings = self.postings.renumbered(new_rows)
-        self.columns = Columns(*(column[live] for column in self.columns))
+        self.columns = Columns._make(column[live] for column in self.columns)
         self._entries = [entry for entry in self._entries if entry is not None]
         moved = new_rows.tolist()
         self._row_of = {key: moved[row] for key, row in self._row_of.items()}

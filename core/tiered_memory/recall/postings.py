@@ -50,7 +50,8 @@ class Postings(NamedTuple):
         """How many passages hold each term."""
         ends = terms + _ROW_MASK
         settled, recent = (keys.searchsorted(ends) - keys.searchsorted(terms) for keys in self)
-        return settled + recent
+        counts: NDArray[np.intp] = settled + recent
+        return counts
 
     def find(self, terms: Keys) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Every occurrence of these terms, which are sorted: which of them it is, and its row."""
@@ -71,4 +72,5 @@ def _occurrences(first_row: int, passages: Sequence[str]) -> Keys:
     rows = np.arange(first_row, first_row + len(found)).repeat(list(map(len, found)))
     coded = [term_keys(own) + row for row, own in enumerate(map(codes, passages), first_row) if own]
     occurrences = np.sort(np.concatenate([(keys + rows)[keys >= 0], *coded]))
-    return occurrences[np.diff(occurrences, prepend=-1) != 0]
+    distinct: Keys = occurrences[np.diff(occurrences, prepend=-1) != 0]
+    return distinct

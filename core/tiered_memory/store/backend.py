@@ -17,6 +17,7 @@ from tiered_memory.store.codec import LogId, Receipt, Version
 from tiered_memory.store.connection import Connection
 from tiered_memory.store.control import Control, Manifest, Task, prefix
 from tiered_memory.store.log import CommitRecord, Ledger, Notice, Summary, new_token
+from tiered_memory.store.row_cache import RowCache
 from tiered_memory.store.table import Row, Table
 
 logger = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ class Backend:
     def __init__(self, connection: Connection) -> None:
         self.connection, self.control = connection, Control(connection)
         self.manifest = self.control.read()[0]
+        self.row_cache = RowCache(connection.folder, lambda one: one == self.latest_manifest().generation)
         # For a collection and a namespace: its notices when the manifest was last read, and the clears then.
         self._checked: dict[tuple[Hashable, str], tuple[int, int]] = {}
         # The rest serves a database that is ours alone, where RAM can stand in for Chroma.
@@ -79,8 +81,15 @@ class Backend:
 
     def fetch(self, ledger: Ledger, ids: Sequence[str]) -> dict[str, Version]:
         """The versions with these row ids. One is missing if a later commit has dropped it."""
-        rows = self.table(ledger).get(codec.with_passages(ids), texts=True, vectors=True)
-        return codec.versions(ids, (row for row in rows if row.fields.get("scope") == ledger.scope_key))
+        return codec.versions(ids, self._rows(ledger, codec.with_passages(ids)))
+
+    def load(self, ledger: Ledger, ids: Sequence[str]) -> dict[str, Version]:
+        """Like `fetch`, but through the row cache if they are many."""
+        if not self.row_cache.is_for(ledger, len(ids)):
+            return self.fetch(ledger, ids)
+        cached = self.row_cache.get(ledger, set(wanted := codec.with_passages(ids)))
+        rest = self._cached_now(ledger, [id for id in wanted if id not in cached])
+        return codec.versions(ids, chain(cached.values(), rest))
 
     def cleared(self, ledger: Ledger) -> Hashable:
         """Changes whenever the scope or its namespace is cleared."""
@@ -159,15 +168,21 @@ class Backend:
                     ledger, is_sent = self.read(address, ledger), False
                 elif not self.connection.shared:
                     summarise(expected.summary)
-                    return Outcome(True, expected)
-                elif (outcome := self._outcome(ledger, placed)).counted:
-                    return outcome
+                    ledger = expected
+                    break
                 else:
-                    ledger = self.read(address, outcome.ledger)
+                    counted, ledger = self._outcome(ledger, placed)
+                    if counted:
+                        break
+                    ledger = self.read(address, ledger)
+        if self.row_cache.is_for(ledger, len(versions)) and ledger.generation == planned_on.generation:
+            self.row_cache.add(ledger, _version_rows(address, versions, len(vector), None))
+        return Outcome(True, ledger)
 
     def discard(self, ledger: Ledger, ids: Sequence[str]) -> bool:
         """Delete rows that no ledger from this one on can name. If that fails, `tidy` does it later."""
         try:
+            self.row_cache.discard(ledger, len(ids))
             self.table(ledger).delete(ids)
         except StorageError as error:
             logger.warning("Rows that are no longer in use could not be deleted yet: %s", error)
@@ -191,6 +206,8 @@ class Backend:
         table.delete(
             [id for id in ids if (log.page < ledger.checkpoint if (log := LogId.of(id)) else id not in live)]
         )
+        if self.row_cache.is_for(ledger, len(live)):
+            self._update_row_cache(ledger, live)
         return ledger
 
     def is_long(self, ledger: Ledger, times: int = 1) -> bool:
@@ -319,6 +336,26 @@ class Backend:
         self.table(ledger).add(parts)
         self.table(ledger).add_at_once([head, *receipts])
         return replace(ledger, checkpoint=ledger.page, counted={})
+
+    # The versions' rows
+
+    def _rows(self, ledger: Ledger, ids: Sequence[str]) -> list[Row]:
+        rows = self.table(ledger).get(ids, texts=True, vectors=True)
+        return [row for row in rows if row.fields.get("scope") == ledger.scope_key]
+
+    def _cached_now(self, ledger: Ledger, ids: Sequence[str]) -> list[Row]:
+        rows = self._rows(ledger, ids)
+        if self.row_cache.is_for(ledger, len(rows)):
+            self.row_cache.add(ledger, rows)
+        return rows
+
+    def _update_row_cache(self, ledger: Ledger, live: set[str]) -> None:
+        """Add what small writes have stored. A cache that is mostly dead rows is begun again."""
+        if len(cached := self.row_cache.ids(ledger)) > 2 * len(live):
+            self.row_cache.discard(ledger, len(cached))
+            cached = []
+        if self.row_cache.is_for(ledger, len(lacking := live.difference(cached))):
+            self._cached_now(ledger, list(lacking))
 
     # The log's rows
 

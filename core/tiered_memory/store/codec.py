@@ -26,11 +26,13 @@ from tiered_memory.facts import noticing
 from tiered_memory.records import Tier
 from tiered_memory.store.log import NO_TALLY, CommitRecord, Ledger, Line, Notice, Summary, Tally, new_token
 from tiered_memory.store.table import Row
+from tiered_memory.threads import pacer
 
 EVERY_NAMESPACE: Final = "*"
 _VALUE_BYTES: Final = 4_000
 _VALUES: Final = [str(number) for number in range(24)]  # the keys of a JSON text's pieces
 _PART_CHARACTERS: Final = _VALUE_BYTES * len(_VALUES)
+_STEP: Final = 100  # versions that are decoded at once
 _TIERS: Final = {tier.value: tier for tier in Tier}
 
 # The fields of a version that are stored as they are. Those with a default are left out when they have it.
@@ -59,7 +61,7 @@ DEFAULTS: Final[Mapping[str, Any]] = {
 
 def placeholder(dimensions: int) -> Vectors:
     """For a row that has no vector of its own."""
-    return np.eye(1, dimensions, dtype=np.float32)[0]
+    return np.eye(1, dimensions, dtype=np.float32).ravel()
 
 
 # Versions
@@ -95,6 +97,8 @@ def version_rows(id: str, address: Address, entry: Entry, dimensions: int) -> It
 
 
 class Version(NamedTuple):
+    """A version as its rows hold it."""
+
     address: Address
     entry: Entry  # without its vectors
     vectors: Vectors | None  # None if they were lost, or not read
@@ -104,24 +108,27 @@ class Version(NamedTuple):
         return replace(self.entry, vectors=self.vectors)
 
 
-def versions(ids: Iterable[str], rows: Iterable[Row]) -> dict[str, Version]:
+def versions(ids: Sequence[str], rows: Iterable[Row]) -> dict[str, Version]:
     """Those of the versions that are among the rows."""
     by_id = {row.id: row for row in rows}
-    found = {}
-    for id in ids:
-        if row := by_id.get(id):
-            state = json.loads(_joined(row.fields))
-            address, is_lost = Address(*state.pop("address")), state.pop("lost", False)
-            passages = (by_id.get(passage) for passage in with_passages([id]))
-            vectors = None if is_lost else stacked([passage and passage.vector for passage in passages])
-            found[id] = Version(address, _entry(row.text or "", state), vectors)
+    found, address = {}, Address(None, None)
+    for start in pacer.paced(range(0, len(ids), _STEP)):
+        step = [by_id[id] for id in ids[start : start + _STEP] if id in by_id]
+        states = json.loads(f"[{','.join(_joined(row.fields) for row in step)}]")  # quicker than one by one
+        for (id, _, text, vector), state in zip(step, states, strict=True):
+            if (owner := tuple(state.pop("address"))) != address:
+                address = Address(*owner)
+            further = map(by_id.get, with_passages([id])[1:]) if len(state["spans"]) > 1 else ()
+            is_lost = state.pop("lost", False)
+            vectors = None if is_lost else stacked([vector, *[row and row.vector for row in further]])
+            found[id] = Version(address, _entry(text or "", state), vectors)
     return found
 
 
 def stacked(vectors: Sequence[Any]) -> Vectors | None:
     """None unless all are there and of unit length, or zero as a user's embedder may give."""
     for vector in vectors:
-        if vector is None or not (abs(float(vector @ vector) - 1) < 0.05 or not vector.any()):
+        if vector is None or not (abs(float(vector.dot(vector)) - 1) < 0.05 or not vector.any()):
             return None
     matrix: Vectors = vectors[0][None] if len(vectors) == 1 else np.array(vectors)
     return matrix
@@ -133,7 +140,7 @@ def _entry(text: str, state: dict[str, Any]) -> Entry:
         state["stale"] = tuple(Stale(*stale) for stale in state["stale"])
     version, statements, vectors = state.pop("noticed", (None, (), ""))
     if version == noticing.VERSION:
-        state["statements"] = tuple(Statement(*statement) for statement in statements)
+        state["statements"] = tuple(map(Statement._make, statements))
         if statements:
             matrix = np.frombuffer(base64.b64decode(vectors), "<f2").reshape(len(statements), -1)
             state["statement_vectors"] = matrix.astype(np.float32)
@@ -227,9 +234,7 @@ def part_ids(row: Row) -> list[str]:
 
 def summary(row: Row) -> Summary:
     counts, oldest, due, sample = json.loads(row.fields["summary"])
-    return Summary(
-        *({_TIERS[t]: value for t, value in table.items()} for table in (counts, oldest)), due, sample
-    )  # type: ignore[call-arg, arg-type]
+    return Summary(_by_tier(counts), _by_tier(oldest), due, sample)
 
 
 class Receipt(NamedTuple):
@@ -285,6 +290,10 @@ def _log_rows(
 def _body(row: Row, parts: Iterable[Row]) -> Any:
     pieces = sorted(parts, key=lambda part: int(part.id.rpartition(".")[2])) or [row]
     return json.loads("".join(_joined(piece.fields) for piece in pieces))
+
+
+def _by_tier(table: Mapping[str, int]) -> dict[Tier, int]:
+    return {_TIERS[tier]: value for tier, value in table.items()}
 
 
 def _line(line: Line) -> tuple[Any, ...]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Any, Final, TypeVar
 
 import httpx
@@ -41,6 +42,8 @@ _INDEX: Final[Any] = {
 class Connection(ABC):
     shared = True
     """Whether others may write to the database while we have it open."""
+    folder: Path | None = None
+    """Where its files are, if we may keep ours beside them."""
     read_size = write_size = CLOUD_BATCH
 
     def __init__(self, name: str, timeout: float) -> None:

@@ -25,12 +25,13 @@ _SPARE_BYTES: Final = 2 * 2**20  # for SQLite's journal and a flush of the vecto
 
 class Folder(Connection):
     shared = False
+    folder: Path
     read_size, write_size = EMBEDDED_READ, EMBEDDED_WRITE
     _first_process: int | None = None  # to have opened any folder: this one, or the one it was forked from
 
     def __init__(self, path: Path) -> None:
         super().__init__(str(path), 0)
-        self._path, self._database = path, Database(path)
+        self.folder, self._database = path, Database(path)
         self.ownership = FolderLock(path)
         self.ownership.acquire()
         self._wiped: set[tuple[str, bool]] = set()
@@ -64,7 +65,7 @@ class Folder(Connection):
 
     def reserve(self, size: int) -> None:
         with self._translating():
-            require_room(self._path, size)
+            require_room(self.folder, size)
 
     def drop(self, names: list[str]) -> None:
         # Chroma would leave the vectors behind, in folders that nothing names any more.
@@ -94,12 +95,12 @@ class Folder(Connection):
 
     def _connect(self) -> ClientAPI:
         if not self.ownership.is_intact():
-            raise StorageError(f"{self._path} was deleted or replaced while it was open. Open it again.")
+            raise StorageError(f"{self.folder} was deleted or replaced while it was open. Open it again.")
         if not self._database.path.exists():
             self.reserve(0)
         elif Folder._first_process not in (None, os.getpid()):
             raise StorageError(
-                f"Cannot open {self._path} in a process that was forked after its parent had opened a "
+                f"Cannot open {self.folder} in a process that was forked after its parent had opened a "
                 "folder, since Chroma would hang. Share the folder with `tiered-memory serve`, or start "
                 'this process with multiprocessing\'s "spawn" method.'
             )
@@ -107,7 +108,7 @@ class Folder(Connection):
         if format := self._database.format(CONTROL, FORMAT_ROW):
             check_format(format)
         self._wiped.clear()
-        return PrivateClient.embedded(str(self._path))
+        return PrivateClient.embedded(str(self.folder))
 
     def _recover(self, error: BaseException, attempt: int, collection: str | None) -> bool:
         """First restart the engine. If the index is still at fault, and not the disk, let it go."""

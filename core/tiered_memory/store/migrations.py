@@ -56,7 +56,7 @@ def open_backend(connection: Connection, shards: int | None, *, create: bool) ->
         raise StorageError(f"The migration of {connection.name} keeps being undone. Stop its older workers.")
     backend = Backend(connection)
     if backend.manifest.leftovers:
-        backend.adopt(drop_leftovers(connection, control))
+        drop_leftovers(backend)
     return backend
 
 
@@ -95,7 +95,7 @@ def _from_format_1(connection: Connection) -> None:
             connection.drop([name for name in connection.collections() if name.startswith(_OLD_CONTROL)])
             generation = _copy(connection, control, manifest)
             control.follow(manifest, generation=generation, task=None, leftovers=True)
-            drop_leftovers(connection, control)
+            drop_leftovers(Backend(connection))
     except StorageError as error:
         if connection.shared:
             raise _StepError(str(error)) from error
@@ -128,7 +128,8 @@ def _replace_control(connection: Connection) -> None:
         new.add("source", f"source.{generation}", generation=generation)
     if collection:
         connection.run(lambda _: collection.modify(name=f"{_OLD_CONTROL}.{new_token()}"))
-    connection.run(lambda client: (found := find(client, _NEW_CONTROL)) and found.modify(name=CONTROL))
+    connection.forget_handles()
+    connection.use(_NEW_CONTROL, lambda found: found.modify(name=CONTROL))
     connection.forget_handles()
 
 

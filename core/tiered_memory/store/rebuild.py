@@ -18,7 +18,7 @@ from tiered_memory.store import codec
 from tiered_memory.store.backend import Backend
 from tiered_memory.store.codec import LogId, Receipt, Version
 from tiered_memory.store.connection import Connection
-from tiered_memory.store.control import CONTROL, Control, EmbedderMark, Manifest, Task, new_generation, prefix
+from tiered_memory.store.control import CONTROL, EmbedderMark, Manifest, Task, new_generation, prefix
 from tiered_memory.store.log import Ledger, Notice
 from tiered_memory.store.table import Row, Table
 
@@ -114,17 +114,20 @@ def rebuild(
                 if latest.task and latest.unfinished[-1:] == (generation,):
                     backend.adopt(control.follow(latest, task=None))
             raise
-    backend.adopt(drop_leftovers(connection, control))
+    drop_leftovers(backend)
     return total
 
 
-def drop_leftovers(connection: Connection, control: Control) -> Manifest:
+def drop_leftovers(backend: Backend) -> None:
     """The manifest names a generation before its collections exist, so they are listed before it is read."""
+    connection, control = backend.connection, backend.control
     names = [name for name in connection.collections() if _OURS.fullmatch(name)]
     manifest = control.read()[0]
     kept = tuple(map(prefix, (manifest.generation, *manifest.unfinished)))
     connection.drop([name for name in names if not name.startswith(kept)])
-    return control.follow(manifest, leftovers=False) if manifest.leftovers and not manifest.task else manifest
+    backend.row_cache.keep_only(manifest.generation)
+    is_done = manifest.leftovers and not manifest.task
+    backend.adopt(control.follow(manifest, leftovers=False) if is_done else manifest)
 
 
 def _ledgers(backend: Backend, generation: str) -> Iterator[Ledger]:

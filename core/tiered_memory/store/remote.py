@@ -100,10 +100,12 @@ class Remote(Connection):
 class Attached(Remote):
     """The server of a folder. Its port is looked up on each reconnection, since a restart may change it."""
 
+    folder: Path
+
     def __init__(self, folder: Path, timeout: float) -> None:
         super().__init__(f"http://{LOOPBACK}", Access(), timeout)
         self.name = str(folder)
-        self._folder, self._database, self._folder_lock = folder, Database(folder), FolderLock(folder)
+        self.folder, self._database, self._folder_lock = folder, Database(folder), FolderLock(folder)
         self._attachment = self._folder_lock.attach()
 
     def is_current(self) -> bool:
@@ -115,7 +117,7 @@ class Attached(Remote):
 
     def reserve(self, size: int) -> None:
         with self._on_files():
-            require_room(self._folder, size)
+            require_room(self.folder, size)
 
     def drop(self, names: list[str]) -> None:
         with self._on_files():
