@@ -23,14 +23,16 @@ train: $(READY)  ## Fit every number that the package ships
 	$(BIN)/python -m training.topics
 	$(BIN)/python -m training.ranking
 
-stress: $(READY)  ## 200 kills, then 32 threads on a server that restarts
-	$(BIN)/python -m tests.stress.kills
+stress: $(READY)  ## 10,000 schedules of faults, 1,000 kills, then many workers on a server that restarts
+	$(BIN)/python -m tests.stress.simulation 10000
+	$(BIN)/python -m tests.stress.kills 1000
 	$(BIN)/python -m tests.stress.workers
 
 bench: .venv-bench/.ready $(READY)  ## Quality, speed and scale, beside the peers
 	.venv-bench/bin/python -m benchmarks.quality
 	.venv-bench/bin/python -m benchmarks.speed
 	.venv-bench/bin/python -m benchmarks.scale
+	.venv-bench/bin/python -m benchmarks.workers
 	$(BIN)/python -m benchmarks.caching
 	$(BIN)/python -m benchmarks.page
 

@@ -6,8 +6,10 @@ effect once, at any later moment, or never. That rules out a write lost, undone 
 memory that is back, a read older than a write that had returned, and a write that shows in part.
 """
 
+import heapq
 import math
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 from tiered_memory import ALL_SCOPES, MemoryNotFoundError
@@ -58,6 +60,8 @@ def perform(memory, scope, action):
             memory.clear(scope=ALL_SCOPES)
         case ("consolidate",):
             memory.consolidate(scope=scope)
+        case ("compact",):
+            memory.compact()
         case "reembed", embedder:
             memory.reembed(embedder)
         case ("records",):
@@ -114,9 +118,11 @@ def expect(state, action):
 
 def unexplained(calls):
     """None if one scope's calls are linearizable. If not, the call at which the longest attempt stopped."""
-    seen, attempts, furthest = set(), [({}, frozenset(range(len(calls))))], None
+    # Attempts that suppose fewer failed calls to have taken effect come first, and then the longest.
+    seen, order, furthest = set(), count(), None
+    attempts = [(0, 1, {}, frozenset(range(len(calls))))]
     while attempts:
-        state, left = attempts.pop()
+        supposed, _, state, left = heapq.heappop(attempts)
         due = min((calls[at] for at in left), key=lambda call: call.ended, default=None)
         if due is None or due.ended == math.inf:
             return None
@@ -125,11 +131,12 @@ def unexplained(calls):
         for at in left:
             if (call := calls[at]).began > due.ended:
                 continue
-            result = expect(after := dict(state), call.action)
-            key = tuple(after.items()), left - {at}
-            if (call.ended == math.inf or result == call.result) and key not in seen:
+            result, failed = expect(after := dict(state), call.action), call.ended == math.inf
+            turns = tuple(id for id, memory in after.items() if memory.is_turn)
+            key = frozenset(after.items()), turns, left - {at}
+            if (after != state if failed else result == call.result) and key not in seen:
                 seen.add(key)
-                attempts.append((after, left - {at}))
+                heapq.heappush(attempts, (supposed + failed, -next(order), after, left - {at}))
     return furthest
 
 

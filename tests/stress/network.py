@@ -37,6 +37,7 @@ class Actor(threading.Thread):
         super().__init__(name=name, daemon=True)
         self.network, self.work, self.turn = network, work, _held_lock()
         self.cut_off = False  # as if its process had died, until its next call
+        self.spared = False  # from faults
 
     def run(self):
         self.turn.acquire()
@@ -135,7 +136,7 @@ class Network:
         if not (actor := _actor()):
             return _send(transport, request)
         chance = self.chance
-        fault = chance.choice(FAULTS) if chance.random() < self.fault_rate else None
+        fault = chance.choice(FAULTS) if chance.random() < self.fault_rate and not actor.spared else None
         self.counts.update(["requests", fault] if fault else ["requests"])
         actor.cut_off |= fault == "cut off"
         label = f"    {request.method} {_short(request)}"

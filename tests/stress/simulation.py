@@ -14,10 +14,11 @@ import threading
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import count
+from unittest import mock
 from uuid import uuid4
 
 import httpx
@@ -28,6 +29,8 @@ from tests.stress import model
 from tests.stress.network import Network, Stuck
 from tests.support import Server, bag_of_words
 from tiered_memory import EmbedderMismatchError, Settings, StorageError, TieredMemory
+from tiered_memory.store import log
+from tiered_memory.store.remote import Remote
 
 START = datetime(2025, 6, 2, 9, tzinfo=UTC)
 IDS = ["a", "b", "c"]
@@ -51,9 +54,10 @@ ACTIONS = {  # and how often each is chosen
     "stats": 1,
 }
 # The share of the schedules that hold each costly event.
-REEMBEDDING, LARGE_WRITE, LONG_RUN = 0.05, 0.03, 0.03
+REEMBEDDING, COMPACTION, LARGE_WRITE, LONG_RUN = 0.05, 0.08, 0.02, 0.05
 LARGE = 320  # memories: more than one request can carry
-LONG = 40  # writes in a row, which a stalled worker or a late request may fall behind
+LONG = 18  # writes in a row, which a stalled worker or a late request may fall behind
+PAGES = [1, 2, 4, log.PAGE_COMMITS]  # commits in a page of the log: few, so that checkpoints are made
 
 
 def first_embedder(texts):
@@ -70,16 +74,23 @@ class Schedule:
 
     def __init__(self, url, seed):
         self.url, self.chance, self.numbers = url, random.Random(seed), count()
-        self.network, self.calls = Network(url, self.chance), []
+        self.network, self.calls, self.spared = Network(url, self.chance), [], []
         self.scopes = self.chance.choice([["ana"], ["ana"], ["ana", "ben"]])
         self.namespace, self.database = uuid4().hex, None
         self.reembeds = self.chance.random() < REEMBEDDING
+        self.compacts, self.is_compacting = self.chance.random() < COMPACTION, False
         random.seed(seed)  # for the jitter in the product's own waits
 
     def run(self):
         """What went wrong, or None."""
         try:
-            with self.network, ExitStack() as self.opened:
+            with (
+                self.network,
+                mock.patch.object(log, "PAGE_COMMITS", self.chance.choice(PAGES)),
+                mock.patch.object(Remote, "compacting", self.compacting),
+                mock.patch.object(Remote, "may_be_compacting", lambda _: self.is_compacting),
+                ExitStack() as self.opened,
+            ):
                 self.play()
             for scope in self.scopes:
                 if call := model.unexplained([call for call in self.calls if call.scope == scope]):
@@ -88,9 +99,18 @@ class Schedule:
             return traceback.format_exc()
         return None
 
+    @contextmanager
+    def compacting(self):
+        """Stands for the file lock by which the workers of a served folder know of a compaction."""
+        self.is_compacting = True
+        try:
+            yield
+        finally:
+            self.is_compacting = False
+
     def play(self):
         chance, network = self.chance, self.network
-        if self.reembeds:  # which changes a whole store
+        if self.reembeds or self.compacts:  # which change a whole store
             self.database = new_database(self.url)
         workers = {f"worker{number}": self.open() for number in range(chance.choice([2, 3, 3, 4]))}
         threads = dict(workers)
@@ -117,7 +137,7 @@ class Schedule:
         self.calmly(name, workers[name], [(self.scopes[0], ("remember", "semantic", {"z": self.text()}))])
         for name, memory in workers.items():
             self.calmly(name, memory, [(scope, ("records",)) for scope in self.scopes])
-        reads = [("records",), ("stats",), ("history",), ("versions", chance.choice(IDS))]
+        reads = [("records",), ("stats",), ("history",), *(("versions", id) for id in IDS)]
         self.calmly("cold", cold := self.open(embedder), [(s, read) for s in self.scopes for read in reads])
         for scope in self.scopes:
             check_vectors(cold.records(scope=scope, embedding=True), embedder)
@@ -171,12 +191,16 @@ class Schedule:
         chance, events = self.chance, []
         if self.reembeds:
             events.append([("reembed", second_embedder)])
+        if self.compacts:
+            events.append([("compact",)])
         if chance.random() < LARGE_WRITE:
             ids = ["a", *(f"bulk{number}" for number in range(LARGE)), "b"]
             events.append([("remember", "semantic", {id: self.text() for id in ids})])
             events.append([chance.choice([("clear",), ("forget", ids), ("records",)])])
         if chance.random() < LONG_RUN:
-            events.append([("remember", "semantic", {chance.choice(IDS): self.text()}) for _ in range(LONG)])
+            writes = [("remember", "semantic", {chance.choice(IDS): self.text()}) for _ in range(LONG)]
+            self.spared += writes  # each call that fails multiplies the orders that the check must try
+            events.append(writes)
         for actions in events:
             script = chance.choice(scripts)
             place = chance.randint(0, len(script))
@@ -185,7 +209,7 @@ class Schedule:
     def act(self, name, memory, script):
         actor = threading.current_thread()
         for scope, action in script:
-            actor.cut_off = False
+            actor.cut_off, actor.spared = False, action in self.spared
             actor.wait(self.network.a_while() if self.chance.random() < 0.15 else 0)
             with suppress(StorageError, *[EmbedderMismatchError] * self.reembeds):
                 self.call(name, memory, scope, action)
