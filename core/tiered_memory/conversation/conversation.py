@@ -167,12 +167,14 @@ class Conversation(Shown):
     def __repr__(self) -> str:
         return f"Conversation(scope={self.scope!r}, session={self.session!r})"
 
-    def _transcript(self) -> Transcript:
-        return Transcript(self._engine(), self.scope, self.session, self._config)
+    def _transcript(self, *, fresh: bool = True) -> Transcript:
+        return Transcript(self._engine(), self.scope, self.session, self._config, fresh=fresh)
 
     def _record(self, asked: Sequence[Said], answer: str, before: Sequence[Said] | None) -> list[Record]:
         with self._config.guard("record the turn"):
-            written = recording.record(self._transcript(), asked, answer, before)
+            # With no id and no history, it cannot repeat a stored turn, so a server need not be asked first.
+            is_new = self._config.remember and before is None and not any(said.id for said in asked)
+            written = recording.record(self._transcript(fresh=not is_new), asked, answer, before)
             return [entry.record(self.scope) for entry in written]
         return []
 

@@ -56,10 +56,12 @@ _costs: Final[WeakKeyDictionary[Engine, Costs]] = WeakKeyDictionary()
 class Transcript:
     """One session, as the store holds it at one moment."""
 
-    def __init__(self, engine: Engine, scope: str | None, session: str, config: ConversationConfig) -> None:
+    def __init__(
+        self, engine: Engine, scope: str | None, session: str, config: ConversationConfig, *, fresh: bool
+    ) -> None:
         self.engine, self.session, self.config = engine, session, config
         self.address = engine.address(scope)
-        self.snapshot = engine.snapshot(self.address)
+        self.snapshot = engine.snapshot(self.address, fresh=fresh)
 
     @cached_property
     def turns(self) -> list[Turn]:

@@ -85,10 +85,10 @@ class Engine:
 
     # Reading
 
-    def snapshot(self, address: Address) -> Snapshot:
-        """It holds every write that had returned, in any worker, before the call."""
+    def snapshot(self, address: Address, *, fresh: bool = True) -> Snapshot:
+        """A `fresh` one holds every write that had returned, in any worker, before the call."""
         pacer.note_read()
-        return self._snapshot(self.store.scope(address), self.now(), fresh=True)[0]
+        return self._snapshot(self.store.scope(address), self.now(), fresh=fresh)[0]
 
     def scopes(self, prefix: str = "") -> list[str]:
         """The names that start with `prefix`, sorted. Some may hold only expired memories."""

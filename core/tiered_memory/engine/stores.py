@@ -69,14 +69,16 @@ class OpenStores:
     """Those of this process, each closed when its last holder lets go."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = threading.RLock()  # for an object that opens its store again after a fork
+        self._doors_lock = threading.Lock()
         self._open: dict[Hashable, OpenStore] = {}
+        self._doors: WeakValueDictionary[Hashable, threading.RLock] = WeakValueDictionary()
         self._inherited: list[OpenStore] = []
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._disown)
 
     def acquire(self, location: Location, settings: Settings, *, create: bool) -> OpenStore:
-        with self.lock:
+        with self._door(location):
             store = self._open.get(location.identity)
             if store is None or not store.backend.connection.is_current():
                 if store is not None:
@@ -91,17 +93,23 @@ class OpenStores:
         return store
 
     def release(self, location: Location, store: OpenStore) -> None:
-        with self.lock:
+        with self._door(location):
             store.holders -= 1
             if not store.holders:
                 if self._open.get(location.identity) is store:
                     del self._open[location.identity]
                 store.close()
 
+    def _door(self, location: Location) -> "threading.RLock":
+        """Each location has its own, so that a silent server or a long migration holds up no other store."""
+        with self._doors_lock:
+            return self._doors.setdefault(location.identity, threading.RLock())
+
     def _disown(self) -> None:
         # The parent's engines have no threads here. They are kept, because even freeing one would hang.
         self._inherited += self._open.values()
         self.lock, self._open = threading.RLock(), {}
+        self._doors_lock, self._doors = threading.Lock(), WeakValueDictionary()
 
 
 def _open(location: Location, settings: Settings, create: bool) -> OpenStore:

@@ -18,13 +18,13 @@ from tiered_memory.store.connection import Connection
 from tiered_memory.store.control import Control, Manifest, Task, prefix
 from tiered_memory.store.log import CommitRecord, Ledger, Notice, Summary, new_token
 from tiered_memory.store.row_cache import RowCache
-from tiered_memory.store.table import Row, Table
+from tiered_memory.store.table import WHOLE_ANSWER, Row, Table
 
 logger = logging.getLogger(__name__)
 
 _OVERLAP: Final = 3  # rows of a page that are read again, to see that it has not been deleted
-_WHOLE_ANSWER: Final = 32  # a server may cut an answer short, but not to fewer rows than this
 _LONGEST_PAUSE: Final = 600.0  # seconds for which a writer waits for a compaction
+_SAMPLES: Final = 16
 _RECEIPTS: Final = 250  # in one request
 
 
@@ -373,7 +373,7 @@ class Backend:
                 raise _PageGoneError
             ids += [row.id for row in fresh]
             new += fresh
-            if not fresh or (len(rows) < _WHOLE_ANSWER and any(row.id.endswith(awaited) for row in new)):
+            if not fresh or (len(rows) < WHOLE_ANSWER and any(row.id.endswith(awaited) for row in new)):
                 break
         if awaited:  # a writer stops at its own commit, and so learns exactly what that did
             if not (places := [place for place, row in enumerate(new) if row.id.endswith(awaited)]):
@@ -447,13 +447,13 @@ class Backend:
             summary = summaries.get(key)
             while summary is None or (summary.row and summary.row not in named):
                 ledger = self.read_by_key(key, namespace_key)
-                if summary and summary.row == ledger.summary.row:  # and so its row is lost for good
-                    found = self.fetch(ledger, [line.rows[0] for line in ledger.lines.values()])
-                    summary = summary._replace(row=next(iter(found), None))
-                else:
-                    summary = ledger.summary
-                    found = self.fetch(ledger, [summary.row] if summary.row else [])
-                named |= found
+                # Several, so that a worker that keeps forgetting cannot always be one step ahead.
+                ids = [line.rows[0] for line in ledger.lines.values()]
+                is_lost = summary is not None and summary.row == ledger.summary.row
+                named |= (found := self.fetch(ledger, ids if is_lost else ids[:: len(ids) // _SAMPLES + 1]))
+                summary = ledger.summary._replace(
+                    row=next(iter(found), None if is_lost else ledger.summary.row)
+                )
             if summary.row:
                 yield named[summary.row].address, summary
 

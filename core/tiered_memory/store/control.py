@@ -78,9 +78,7 @@ class Control:
 
     def read(self, namespace_key: str = "") -> tuple[Manifest, int]:
         """The latest manifest, and how often the namespace has been cleared."""
-        where, size = {"kind": {"$in": [_MANIFESTS, namespace_key]}}, 32
-        if len(rows := self.table.page(where, 0, size)[1]) == size:
-            rows = self.table.scan(where, fields=True)
+        rows = self.table.scan({"kind": {"$in": [_MANIFESTS, namespace_key]}}, fields=True)
         check_format(max((row.fields.get("format", 0) for row in rows), default=0))
         states = [json.loads(row.fields["manifest"]) for row in rows if "manifest" in row.fields]
         if not states:

@@ -16,7 +16,8 @@ from tiered_memory.threads import pacer
 _LOST_VECTOR: Final = re.compile("Error finding id|Error getting embedding")
 _DISK_FACTOR: Final = 8  # a text is also in Chroma's queue, its full-text index and the journal
 _ROW_CHARACTERS: Final = 4_000  # a row with this many takes as long to write as two rows
-_OVERLAP: Final = 20
+_OVERLAP: Final = 10
+WHOLE_ANSWER: Final = 32  # a server may cut an answer short, but not to fewer rows than this
 
 
 class Row(NamedTuple):
@@ -59,12 +60,10 @@ class Table:
             if offset and not (rows and rows[0].id in found):
                 offset = max(offset - self._connection.read_size // 2, 0)
                 continue
-            overlap = min(_OVERLAP, (len(rows) + 1) // 2)
-            # A server may cut a page short, so only one with nothing beyond the overlap is the last.
-            if not rows or (len(rows) <= _OVERLAP and rows[-1].id in found):
-                return list(found.values())
             found.update((row.id, row) for row in rows)
-            offset += len(rows) - overlap
+            if len(rows) < WHOLE_ANSWER:
+                return list(found.values())
+            offset += len(rows) - _OVERLAP
 
     def get(self, ids: Sequence[str], *, texts: bool = False, vectors: bool = False) -> list[Row]:
         """The rows that exist. One whose vector was lost in a crash comes without it."""
