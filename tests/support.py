@@ -9,6 +9,7 @@ import time
 import zlib
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from uuid import uuid4
 
 import httpx
 import numpy as np
@@ -60,6 +61,43 @@ def python(code, *args, prelude=True):
 
 def run_python(code, *args, **options):
     return subprocess.run(python(code, *args, **options), capture_output=True, text=True, timeout=120)
+
+
+def files_holding(folder, text):
+    return [file.name for file in folder.rglob("*") if file.is_file() and text.encode() in file.read_bytes()]
+
+
+def killed_at_each_write(folder, opening, call):
+    """Copies of a folder, each as a process left it that was killed one write further into `call`."""
+    # One process forks a victim for each step, which is far quicker than starting one.
+    code = f"""
+        import itertools, shutil, signal
+        from chromadb.api.rust import RustBindingsAPI as Api
+        from tiered_memory.store.internals import Database
+        def fatal(write):
+            return lambda *a, **k: signal.raise_signal(9) if next(writes) == step else write(*a, **k)
+        for step in itertools.count(1):
+            shutil.copytree(sys.argv[1], folder := sys.argv[1] + "." + str(step))
+            if not (child := os.fork()):
+                {opening}
+                writes = itertools.count()
+                for name in "_add _update _delete _modify create_collection delete_collection".split():
+                    setattr(Api, name, fatal(getattr(Api, name)))
+                Database.scrub = fatal(Database.scrub)
+                {call}
+                os._exit(0)
+            if os.waitpid(child, 0)[1] != signal.SIGKILL:
+                break
+    """
+    assert run_python(code, folder).stderr == ""
+    return list(folder.parent.glob(f"{folder.name}.*"))
+
+
+def new_database(url):
+    """A store of its own, on a server that is shared."""
+    address, name = f"{url}/api/v2/tenants/default_tenant/databases", uuid4().hex
+    httpx.post(address, json={"name": name}, verify=False, trust_env=False).raise_for_status()
+    return name
 
 
 def free_port():

@@ -1,36 +1,20 @@
-"""Each archive is a store as a release left it, with an export and what it read. Never make one again."""
-
-import json
-import shutil
-from datetime import UTC, datetime
-from pathlib import Path
-
 import pytest
 
+from tests.compatibility.archives import assert_whole, unpack
 from tests.support import texts
-from tiered_memory import ALL_SCOPES, StorageError
+from tiered_memory import StorageError
 from tiered_memory.store import control
 
 
 @pytest.fixture(params=[1])
 def released(request, tmp_path, clock):
-    clock.now = datetime(2025, 6, 2, 12, tzinfo=UTC)
-    shutil.unpack_archive(Path(__file__).with_name(f"format-{request.param}.zip"), tmp_path)
-    return tmp_path
-
-
-def assert_whole(memory, expected):
-    found = [memory.history(record.id, scope=record.scope) for record in memory.records(scope=ALL_SCOPES)]
-    assert len(found) == len(expected)
-    for versions, wanted in zip(found, expected, strict=True):
-        assert [version.model_dump(mode="json", include=set(wanted[0])) for version in versions] == wanted
+    return unpack(request.param, tmp_path, clock)
 
 
 def test_a_released_store_opens_whole_and_takes_writes(released, open_memory, caplog):
-    expected = json.loads((released / "expected.json").read_text())
     memory = open_memory(released / "store", embedder=None)
-    assert_whole(memory, expected["default"])
-    assert_whole(open_memory(released / "store", embedder=None, namespace="tenant"), expected["tenant"])
+    assert_whole(memory, released)
+    assert_whole(open_memory(released / "store", embedder=None, namespace="tenant"), released, "tenant")
     assert texts(memory.recall("any dietary restrictions?", scope="ana", k=1)) == [
         "User is allergic to shellfish."
     ]
@@ -47,7 +31,7 @@ def test_a_released_store_opens_whole_and_takes_writes(released, open_memory, ca
 def test_a_released_export_imports_whole(released, open_memory):
     memory = open_memory()
     memory.import_jsonl(released / "export.jsonl")
-    assert_whole(memory, json.loads((released / "expected.json").read_text())["default"])
+    assert_whole(memory, released)
 
 
 def test_a_newer_format_is_refused_and_left_as_it_was(open_memory, folder, monkeypatch):

@@ -206,6 +206,25 @@ class TestLearning:
         memory = learn("I live in Porto", lambda prompt: cleared.wait(30) and '["Lives in Porto"]', clear)
         assert list(memory.records(scope="ana", tier="semantic")) == []
 
+    def test_a_clear_that_could_match_no_fact_lets_it_arrive(self, learn):
+        def clear(memory):
+            memory.clear("procedural", scope="ana")
+            cleared.set()
+
+        cleared = threading.Event()
+        memory = learn("I live in Porto", lambda prompt: cleared.wait(30) and '["Lives in Porto"]', clear)
+        assert [fact.text for fact in memory.records(scope="ana", tier="semantic")] == ["Lives in Porto"]
+
+
+def test_the_history_keeps_its_order_when_the_clock_steps_back(memory, reopen, clock):
+    for number, step in enumerate([0, 5, -30, 1]):
+        clock.advance(seconds=step)
+        memory.conversation(session="s").record(f"message {number}", f"answer {number}")
+    memory.close()
+    assert contents(reopen().conversation(session="s")) == [
+        f"{role} {number}" for number in range(4) for role in ("message", "answer")
+    ]
+
 
 def test_a_message_in_parts_keeps_its_text(open_memory):
     chat = open_memory().conversation()

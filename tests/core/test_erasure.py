@@ -54,6 +54,14 @@ def test_clearing_a_session_keeps_the_scratch_of_others(memory):
     assert texts(memory.records(scope="ana")) == ["b"]
 
 
+def test_a_clear_that_matches_nothing_changes_nothing(memory, reopen):
+    other = reopen()
+    other.remember("scratch", scope="ana", tier="working")
+    (chat := other.conversation(scope="ana", remember=False)).record("hello", "hi")
+    assert memory.clear(scope="ana", where={"topic": "none"}) == memory.clear("procedural", scope="ana") == 0
+    assert (texts(other.records(scope="ana")), len(chat.history())) == (["scratch"], 2)
+
+
 def test_more_than_a_batch_is_stored_read_and_cleared(open_memory, folder):
     memory = open_memory(folder)
     memory.remember([f"n{n}" for n in range(900)], tier="semantic")

@@ -1,12 +1,14 @@
 import io
 import json
-from datetime import timedelta
+import re
+from datetime import datetime, timedelta, timezone
 from functools import partial
 
 import pytest
 
-from tests.support import Server, bag_of_words, texts
+from tests.support import bag_of_words, eventually, new_database, texts
 from tiered_memory import ALL_SCOPES, EmbedderMismatchError, InvalidInputError, ModelError
+from tiered_memory.entry import Address
 
 wider = partial(bag_of_words, size=200)
 
@@ -46,6 +48,43 @@ def test_an_export_is_lossless_and_can_be_imported_twice(full, memory, tmp_path)
         "after the end",
         "fine",
     ]
+
+
+@pytest.mark.parametrize("move", ["reopen", "export", "compact", "reembed"])
+def test_every_inner_field_survives(open_memory, folder, move):
+    def entries(memory):
+        snapshot = memory._engine().snapshot(Address(None, "ana"))
+        return {entry.id: entry for entry, *_ in snapshot.memories()}
+
+    def llm(prompt):
+        [old] = re.findall(r'"id": "([^"]+)", "text": "I live in Porto', prompt)
+        return json.dumps([{"text": "Has left Porto.", "id": old}])
+
+    with open_memory(
+        folder, embedder=None, clock=lambda: datetime.now(timezone(timedelta(hours=-7)))
+    ) as memory:
+        chat = memory.conversation(scope="ana")
+        chat.record([{"role": "user", "name": "Ana", "content": "I live in Porto."}], "Lovely.")
+        memory.update(chat.record("I take sertraline.", "Noted.")[0].id, scope="ana", withheld=True)
+        moved = [{"role": "user", "name": "Ana", "content": "Porto is behind me."}]
+        memory.conversation(scope="ana", llm=llm).record(moved, "Good luck.")
+        eventually(lambda: any(entry.by_model for entry in entries(memory).values()))
+        before = entries(memory)
+        for field in "role", "by_model", "source", "withheld", "offset", "stale", "statements":
+            assert any(getattr(entry, field) for entry in before.values()), field
+        if move == "export":
+            memory.export_jsonl(export := io.StringIO(), scope="ana")
+            memory.clear(scope="ana")
+            memory.import_jsonl(io.StringIO(export.getvalue()))
+        elif move == "compact":
+            memory.compact()
+        elif move == "reembed":
+            memory.reembed(None)
+    after = entries(open_memory(folder, embedder=None))
+    assert after == before
+    for id, entry in before.items():
+        if entry.statements:
+            assert after[id].statement_vectors == pytest.approx(entry.statement_vectors, abs=1e-3)
 
 
 def test_an_old_export_does_not_displace_a_newer_value(full, clock):
@@ -125,8 +164,9 @@ def test_an_interrupted_reembed_harms_nothing_and_resumes(open_memory, folder, r
         return wider(batch)
 
     if served:
-        request.addfinalizer((server := Server(folder).start()).kill)
-    location = server.url if served else folder
+        url = request.getfixturevalue("server").url
+        open_memory = partial(open_memory, database=new_database(url))
+    location = url if served else folder
     memory, tenant = open_memory(location, default_tier="semantic"), open_memory(location, namespace="tenant")
     memory.remember([{"text": f"fact {n}", "id": n} for n in range(400)])
     tenant.remember("Their note", tier="semantic")

@@ -5,7 +5,7 @@ import pytest
 from chromadb.api.models.Collection import Collection
 
 from tests.stress import kills
-from tests.support import bag_of_words, run_python, texts
+from tests.support import bag_of_words, files_holding, killed_at_each_write, texts
 from tiered_memory import Settings, TieredMemory
 
 FACTS = [f"fact {n}" for n in range(600)]  # enough for Chroma to flush its index
@@ -51,29 +51,12 @@ def test_a_damaged_index_is_repaired_once_and_logged(flushed, open_memory, folde
 
 
 def test_compaction_killed_at_each_step_loses_nothing(open_memory, folder):
-    # One process forks a victim for each step, which is far quicker than starting one.
-    code = """
-        import itertools, shutil, signal
-        from tiered_memory.store.connection import Connection
-        def die_at(step):
-            run, calls = Connection.run, itertools.count()
-            Connection.run = lambda *a: signal.raise_signal(9) if next(calls) == step else run(*a)
-        for step in itertools.count():
-            shutil.copytree(sys.argv[1], copy := f"{sys.argv[1]}.{step}")
-            if not (child := os.fork()):
-                memory = TieredMemory(copy, embedder=bag_of_words)
-                die_at(step)
-                memory.compact()
-                os._exit(0)
-            if os.waitpid(child, 0)[1] != signal.SIGKILL:
-                break
-    """
     with open_memory(folder, default_tier="semantic", settings=Settings(shards=1)) as memory:
         memory.remember(["first", "second"], id="kept")
         memory.forget(memory.remember("swordfish").id)
-    assert run_python(code, folder).stderr == ""
-    copies = list(folder.parent.glob("memory.*"))
-    assert len(copies) > 15
+    opening = "memory = TieredMemory(folder, embedder=bag_of_words)"
+    copies = killed_at_each_write(folder, opening, "memory.compact()")
+    assert len(copies) > 8
     for copy in copies:
         with open_memory(copy) as memory:
             assert (texts(memory.history("kept")), texts(memory.recall("second swordfish"))) == (
@@ -81,7 +64,7 @@ def test_compaction_killed_at_each_step_loses_nothing(open_memory, folder):
                 ["second"],
             )
             memory.compact()
-        assert not any(b"swordfish" in file.read_bytes() for file in copy.rglob("*") if file.is_file())
+        assert files_holding(copy, "swordfish") == []
 
 
 def test_a_delete_cut_short_never_brings_back_an_old_value(open_memory, server, monkeypatch):

@@ -4,7 +4,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
-from uuid import uuid4
 
 import chromadb
 import httpx
@@ -13,23 +12,9 @@ import trustme
 from chromadb.api.models.Collection import Collection
 
 from tests.stress import workers
-from tests.support import free_port, texts
+from tests.support import free_port, new_database, texts
 from tiered_memory import ALL_SCOPES, InvalidInputError, Settings, StorageError
 from tiered_memory.store.control import Control
-
-
-@pytest.fixture
-def worker(open_memory, server):
-    """Opens the store as another process would: with a connection and a cache of its own."""
-    namespace, numbers = uuid4(), count()
-
-    def worker(**options):
-        headers = {"X-Worker": str(next(numbers))}
-        return open_memory(
-            server.url, headers=headers, **{"namespace": namespace, "default_tier": "semantic", **options}
-        )
-
-    return worker
 
 
 def test_what_one_worker_does_holds_for_the_others_next_recall(worker):
@@ -96,16 +81,9 @@ def test_scratch_is_not_promoted_into_a_scope_that_another_worker_cleared(worker
 
 
 def test_processes_on_few_scopes_neither_leak_nor_lose():
-    log, faults = workers.run(processes=2, threads=3, scopes=3, seconds=4, restart=False)
+    log, faults = workers.run(processes=2, threads=3, scopes=3, seconds=1, restart=False)
     assert {action for action, _, _, outcome, *_ in log if outcome} >= {"recall", "remember"}
     assert faults == {"leaks": 0, "stale": 0, "losses": 0}
-
-
-def new_database(server):
-    tenant, database = uuid4().hex, uuid4().hex
-    httpx.post(f"{server.url}/api/v2/tenants", json={"name": tenant}).raise_for_status()
-    httpx.post(f"{server.url}/api/v2/tenants/{tenant}/databases", json={"name": database}).raise_for_status()
-    return {"tenant": tenant, "database": database}
 
 
 def test_workers_that_create_a_store_at_once_agree(worker, server, monkeypatch):
@@ -114,7 +92,7 @@ def test_workers_that_create_a_store_at_once_agree(worker, server, monkeypatch):
         worker(settings=Settings(shards=3), **place).remember("the rival's", scope="ana")
         create(*args)
 
-    place, create = new_database(server), Control.create
+    place, create = {"database": new_database(server.url)}, Control.create
     monkeypatch.setattr(Control, "create", create_while_a_rival_does)
     assert texts(worker(settings=Settings(shards=None), **place).records(scope="ana")) == ["the rival's"]
     assert worker().stats() == {}

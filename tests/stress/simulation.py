@@ -21,13 +21,12 @@ from itertools import count
 from unittest import mock
 from uuid import uuid4
 
-import httpx
 import numpy as np
 from tqdm import tqdm
 
 from tests.stress import model
 from tests.stress.network import Network, Stuck
-from tests.support import Server, bag_of_words
+from tests.support import Server, bag_of_words, new_database
 from tiered_memory import EmbedderMismatchError, Settings, StorageError, TieredMemory
 from tiered_memory.store import log
 from tiered_memory.store.remote import Remote
@@ -241,13 +240,6 @@ class Schedule:
 def clipped(value):
     text = repr(value)
     return text if len(text) < 400 else f"{text[:250]} ... {text[-100:]} ({len(text):,} characters)"
-
-
-def new_database(url):
-    name = uuid4().hex
-    address = f"{url}/api/v2/tenants/default_tenant/databases"
-    httpx.post(address, json={"name": name}, verify=False, trust_env=False).raise_for_status()
-    return name
 
 
 def check_vectors(records, embedder):

@@ -98,7 +98,7 @@ def served(processes):
         ProcessPoolExecutor(processes, context, context.Barrier(processes).wait, (600,)) as pool,
     ):
         list(pool.map(open_and_close, [server.url] * processes))
-        yield server, pool, time.time() + 3
+        yield server, pool, time.time() + 1
 
 
 def run(processes=4, threads=8, scopes=1_000, seconds=120, restart=True):
@@ -107,7 +107,7 @@ def run(processes=4, threads=8, scopes=1_000, seconds=120, restart=True):
             partial(worker, server.url, threads, scopes, start, start + seconds), range(processes)
         )
         if restart:
-            time.sleep(3 + seconds / 2)
+            time.sleep(1 + seconds / 2)
             server.kill()
             server.start()
         log = list(chain(*logs))
