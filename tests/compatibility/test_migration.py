@@ -65,7 +65,7 @@ def test_a_migration_killed_at_any_write_is_finished_by_the_next_process(old, op
 
 
 @pytest.mark.parametrize("fault_rate", [0, 0.1])
-@pytest.mark.parametrize("seed", range(int(os.environ.get("MIGRATION_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(2))
 def test_workers_that_migrate_a_server_at_once_lose_nothing(old, server, open_served, seed, fault_rate):
     def start(name):
         with suppress(*[StorageError] * bool(fault_rate)):

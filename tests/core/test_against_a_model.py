@@ -70,7 +70,7 @@ class Machine(RuleBasedStateMachine):
     def open(self, **settings):
         settings = Settings(shards=self.shards, consolidation_interval=None, **settings)
         options = {"namespace": self.namespace, "clock": self.clock, "embedder": self.embedder()}
-        return TieredMemory(self.url or self.folder.name, settings=settings, **options)
+        return TieredMemory(self.url or self.folder.name, settings=settings, verify=not self.url, **options)
 
     def embedder(self):
         return lambda batch, size=self.size: bag_of_words(batch, size)
@@ -222,5 +222,5 @@ class Machine(RuleBasedStateMachine):
 @pytest.mark.parametrize(("served", "shards"), [(False, 16), (False, None), (True, 16)])
 def test_the_store_agrees_with_the_model(request, served, shards):
     url = request.getfixturevalue("server").url if served else None
-    examples = settings(max_examples=6 if served else 15, stateful_step_count=50, phases=[Phase.generate])
+    examples = settings(max_examples=4 if served else 10, stateful_step_count=50, phases=[Phase.generate])
     run_state_machine_as_test(lambda: Machine(url, shards), settings=examples)

@@ -7,6 +7,7 @@ import pytest
 from tests.stress import simulation
 from tests.stress.model import Call, unexplained
 from tests.stress.network import FAULTS
+from tests.support import Server
 
 WRITE_A = "remember", "semantic", {"a": "one"}
 WRITE_BOTH = "remember", "semantic", {"a": "one", "b": "two"}
@@ -15,11 +16,24 @@ FORGET_A = "forget", ["a"]
 READ = ("recall",)
 
 
-def test_workers_under_faults_act_as_one_store():
-    totals, reports = simulation.run_on_a_new_server(range(12))
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("simulation")) as server:
+        yield server.url
+
+
+def test_workers_under_faults_act_as_one_store(url):
+    totals, reports = simulation.run(url, range(12))
     assert not reports, "\n\n".join(reports.values())
     assert totals["calls that raised"] < totals["calls"] / 2
     assert all(totals[fault] for fault in FAULTS)
+
+
+def test_a_log_that_lets_every_commit_count_is_found_out(url, monkeypatch):
+    monkeypatch.setattr("tiered_memory.store.log._Replay._counts", lambda *_: True)
+    # About one schedule in 15 shows it, and today the first of these does.
+    reports = (report for seed in range(11, 200) for report in simulation.run(url, [seed])[1].values())
+    assert any("No order of the calls explains" in report for report in reports)
 
 
 def history(*calls):
@@ -36,6 +50,10 @@ def history(*calls):
         pytest.param([(WRITE_A, 1, 2), (FORGET_A, 3, 4, 1), (READ, 5, 6, ["one"])], id="forgotten, and back"),
         pytest.param([(WRITE_BOTH, 1, inf), (READ, 2, 3, ["one"])], id="half a write"),
         pytest.param([(WRITE_A, 1, inf), (READ, 2, 3, ["one"]), (READ, 4, 5, [])], id="readers disagree"),
+        pytest.param(
+            [(("record", "a", "b"), 1, 2), (("record", "c", "d"), 3, 4), (("history",), 5, 6, list("cdab"))],
+            id="turns out of order",
+        ),
         pytest.param([(WRITE_A, 1, 2), (("records",), 3, 4, [("one", 0.3, 1)])], id="applied twice"),
     ],
 )

@@ -9,7 +9,7 @@ memory that is back, a read older than a write that had returned, and a write th
 import heapq
 import math
 from dataclasses import dataclass
-from itertools import count
+from itertools import combinations, count
 from typing import NamedTuple
 
 from tiered_memory import ALL_SCOPES, MemoryNotFoundError
@@ -111,13 +111,15 @@ def expect(state, action):
         case ("recall",):
             return sorted(memory.texts[-1] for memory in state.values() if not memory.is_turn)
         case ("history",):
-            return [id for id, memory in state.items() if memory.is_turn]
+            return {id for id, memory in state.items() if memory.is_turn}
         case ("stats",):
             return len(state)
 
 
 def unexplained(calls):
     """None if one scope's calls are linearizable. If not, the call at which the longest attempt stopped."""
+    if call := next((call for call in calls if _is_out_of_order(call, calls)), None):
+        return call
     # Attempts that suppose fewer failed calls to have taken effect come first, and then the longest.
     seen, order, furthest = set(), count(), None
     attempts = [(0, 1, {}, frozenset(range(len(calls))))]
@@ -132,12 +134,21 @@ def unexplained(calls):
             if (call := calls[at]).began > due.ended:
                 continue
             result, failed = expect(after := dict(state), call.action), call.ended == math.inf
-            turns = tuple(id for id, memory in after.items() if memory.is_turn)
-            key = frozenset(after.items()), turns, left - {at}
-            if (after != state if failed else result == call.result) and key not in seen:
+            key = frozenset(after.items()), left - {at}
+            given = set(call.result or ()) if call.action == ("history",) else call.result
+            if (after != state if failed else result == given) and key not in seen:
                 seen.add(key)
                 heapq.heappush(attempts, (supposed + failed, -next(order), after, left - {at}))
     return furthest
+
+
+def _is_out_of_order(read, calls):
+    """Turns whose calls overlapped may come in either order, but each answer follows its message."""
+    if read.action != ("history",) or not read.result:
+        return False
+    recorded = {call.action[1:]: call for call in calls if call.action[0] == "record"}
+    turns = [recorded.get(pair) for pair in zip(read.result[::2], read.result[1::2], strict=False)]
+    return None in turns or any(later.ended < earlier.began for earlier, later in combinations(turns, 2))
 
 
 def _delete(state, ids):

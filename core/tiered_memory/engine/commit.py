@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import count, islice
 
 from tiered_memory.engine import operations as ops
 from tiered_memory.engine.snapshot import Snapshot, Use
@@ -32,7 +32,10 @@ class Commit:
         """`tier` is the default one, and `offset` is the clock's from UTC."""
         self.snapshot, self._tier, self._offset = snapshot, tier, offset
         self._now, self._settings = snapshot.now, snapshot.settings
-        self._seq = max([last_seq, *(versions[-1].seq for versions in snapshot.scratch.values())])
+        # The real time keeps working memories in order with lasting ones, and with other workers'.
+        # It is read once, so that another worker's turn does not fall between a message and its answer.
+        working = (versions[-1].seq for versions in snapshot.scratch.values())
+        self._seqs = count(max(time.time_ns() // 1000, last_seq, *working) + 1)
         self.changed: dict[str, Versions] = {}
         self.guarded: list[str] = []
         self.scratch = dict(snapshot.scratch)
@@ -142,8 +145,8 @@ class Commit:
                 self.clears = bool(self.changed) or matches_learning or filter == Filter()
             case ops.Consolidate():
                 self._consolidate()
-            case ops.Retire(count):
-                self._retire(list(islice(self.scratch, count)))
+            case ops.Retire(most):
+                self._retire(list(islice(self.scratch, most)))
             case _ if isinstance(operation, ops.Edit) and (edited := self._edit(operation)):
                 self.done.append((operation, edited))
 
@@ -152,11 +155,8 @@ class Commit:
         now, settings = self._now, self._settings
         match operation:
             case ops.Remember(note, episode, marks):
-                tier, spare_seq, seq = (
-                    revisions.chosen_tier(note, self._tier),
-                    self._next_seq(),
-                    self._next_seq(),
-                )
+                tier = revisions.chosen_tier(note, self._tier)
+                spare_seq, seq = next(self._seqs), next(self._seqs)
                 fresh = revisions.first_version(note, episode, marks, tier, seq, now, self._offset, settings)
                 versions, written = revisions.remembered(
                     self._get(fresh.id), note, marks, fresh, spare_seq, settings
@@ -164,7 +164,7 @@ class Commit:
                 self._put(fresh.id, versions)
                 return written
             case ops.Revise(id, given):
-                self._put(id, revisions.updated(self._require(id), given, self._next_seq(), now, settings))
+                self._put(id, revisions.updated(self._require(id), given, next(self._seqs), now, settings))
             case ops.Rewrite(id, text) if versions := self._get(id):
                 self._put(id, (replace(versions[-1], text=text, stale=()),))
             case ops.Mark(id, marks) if versions := self._get(id):
@@ -242,11 +242,6 @@ class Commit:
         raise MemoryNotFoundError(
             f"There is no memory with id {id!r} in scope {self.snapshot.address.scope!r}."
         )
-
-    def _next_seq(self) -> int:
-        # The real time keeps working memories in order with lasting ones, and with other workers'.
-        self._seq = max(time.time_ns() // 1000, self._seq + 1)
-        return self._seq
 
     def _put(self, id: str, versions: Versions) -> None:
         """Set a memory's versions, or with none, delete it."""
