@@ -6,7 +6,7 @@ from tiered_memory import StorageError
 from tiered_memory.store import control
 
 
-@pytest.fixture(params=[1])
+@pytest.fixture(params=[1, 2])
 def released(request, tmp_path, clock):
     return unpack(request.param, tmp_path, clock)
 
@@ -32,6 +32,23 @@ def test_a_released_export_imports_whole(released, open_memory):
     memory = open_memory()
     memory.import_jsonl(released / "export.jsonl")
     assert_whole(memory, released)
+
+
+@pytest.mark.parametrize("source", ["store", "export.jsonl"])
+def test_format_2_keeps_what_is_known_and_what_is_withheld(tmp_path, clock, open_memory, source):
+    path = unpack(2, tmp_path, clock) / source
+    memory = open_memory(path if path.is_dir() else None, embedder=None)
+    if path.is_file():
+        memory.import_jsonl(path)
+    known = {fact.text: fact.kind for fact in memory.profile(scope="cy")}
+    assert known.items() >= {
+        ("I have a bad knee.", "fact"),
+        ("From now on, always answer in bullet points.", "instruction"),
+        ("Has left Porto.", "fact"),
+    }
+    assert "I live in Porto." not in known
+    assert "sertraline" not in memory.context("Do I take sertraline?", scope="cy").text
+    assert [fact.speaker for fact in memory.profile(scope="group")] == ["Dee"]
 
 
 def test_a_newer_format_is_refused_and_left_as_it_was(open_memory, folder, monkeypatch):
