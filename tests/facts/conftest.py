@@ -2,10 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from tiered_memory.entry import Entry
+from tiered_memory.entry import FOREVER, Entry
 from tiered_memory.facts.noticing import notice
 from tiered_memory.facts.profile import Profile
 from tiered_memory.models.embedder import as_embedder
+from tiered_memory.recall import weights
 from tiered_memory.records import Tier
 
 MINUTE = 60 * 10**6
@@ -41,6 +42,9 @@ class Chat:
     def listed(self):
         return [listed.fact.text for listed in self.profile.listing(now=0)]
 
+    def newer(self, fact, at=FOREVER):
+        return self.profile.successors(fact, at, weights.shipped().worth["newer"])
+
     def instructions(self, session="another"):
         return [rule.text for rule in self.profile.instructions(session)]
 
@@ -48,7 +52,7 @@ class Chat:
         return self.profile.read(text, self.embedder.query(text))
 
     def most_needed_for(self, text):
-        return max(self.profile.bearing_on(self.read(text)), key=lambda bearing: bearing.overlap).fact.text
+        return max(self.profile.bearing_on(self.read(text)), key=lambda bearing: bearing.subject).fact.text
 
 
 @pytest.fixture

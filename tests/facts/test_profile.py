@@ -65,22 +65,22 @@ def test_an_old_value_leads_to_what_may_have_replaced_it(chat, old, new):
     first = chat.say(old)
     chat.say("My son plays the trumpet."), chat.say(new), chat.say("I'm scared of heights.")
     [fact] = chat.profile.within(first.id)
-    assert [later.text for later in chat.profile.newer(fact)] == [new]
-    assert chat.profile.newer(fact, at=first.at) == []
+    assert [later.text for later in chat.newer(fact)] == [new]
+    assert chat.newer(fact, at=first.at) == []
 
 
 def test_the_applications_memory_is_never_hidden_but_comes_with_the_newer_one(chat):
     stored = chat.store("User lives in Leeds.")
     chat.say("I moved to Bristol last week.")
     assert len(chat.listed()) == 2
-    assert [later.text for later in chat.profile.newer(chat.profile.get(stored.id))] == chat.listed()[1:]
+    assert [later.text for later in chat.newer(chat.profile.get(stored.id))] == chat.listed()[1:]
 
 
 def test_nobody_changes_another_speakers_fact_or_instruction(chat):
     ana = chat.say("I live in Leeds. Always answer in French.", speaker="Ana", role="user")
     chat.say("I moved to Bristol last week. From now on, answer in Spanish.", speaker="Ben", role="user")
     assert len(chat.listed()) == 4
-    assert chat.profile.newer(chat.profile.within(ana.id)[0]) == []
+    assert chat.newer(chat.profile.within(ana.id)[0]) == []
 
 
 @pytest.mark.parametrize(

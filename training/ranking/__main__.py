@@ -17,7 +17,7 @@ from tiered_memory.models.embedder import DEFAULT_MODEL, as_embedder
 from tiered_memory.recall import weights
 from training.ranking import fitting, scopes
 
-CHATS = ("everyday", "in_passing", "locomo", "longmemeval", "task_chats")
+CHATS = ("everyday", "everyday_long", "in_passing", "locomo", "longmemeval", "task_chats")
 # Each number, the values to try, and the sets that it acts on.
 SEARCHED = {
     ("reading", "small_scope"): ((25, 50, 100), ("everyday", "prefeval", "locomo_facts", "task_chats")),
@@ -28,7 +28,11 @@ SEARCHED = {
     ("worth", "thrift"): ((0.35, 0.7, 1.0), CHATS),
     ("worth", "turn_price"): ((0.15, 0.3, 0.6), CHATS),
     ("worth", "note_price"): ((0.05, 0.1, 0.3), ("prefeval", "locomo_facts", "chinese_facts")),
-    ("worth", "newer"): ((0.3, 0.5, 0.7), ("everyday_long", "locomo", "locomo_facts", "task_chats")),
+    ("worth", "newer"): ((0.12, 0.17, 0.25), ("everyday", "everyday_long", "in_passing", "task_chats")),
+    ("worth", "wide_open"): ((1.5, 2.7, 4.0), ("everyday_long", "locomo_facts", "documents")),
+    ("least", "closeness"): ((2.5, 3.0), ("everyday", "prefeval", "shared notes")),
+    ("least", "subject"): ((-0.8, -0.5, -0.2), ("everyday", "everyday_long", "prefeval")),
+    ("least", "asked"): ((2.0, 3.0, 5.0), ("everyday", "looked up")),
 }
 FULL_BUDGET = 0.1  # the evidence that filling the whole budget must gain, to be worth it
 MISLED = 0.1  # and that which an old value without the new one costs

@@ -17,24 +17,28 @@ TERMS = {
         assistant assistant*past_reply
     """,
     "rank_passage": """
-        meaning meaning*blind meaning*small words words*blind words*small coverage density rare_name
-        nearby_words asked before after session day speaker in_period after_period before_period
-        turn assistant assistant*past_reply assistant*impersonal question opening length lasting
-        meaning*echo words*echo in_period*echo
+        meaning meaning*blind meaning*small high_meaning note_meaning
+        words words*blind words*small words*echo words*impersonal coverage density rare_name
+        nearby_words nearby_words*named asked asked*named before*past_reply after
+        session session*named day day*impersonal speaker
+        in_period in_period*echo after_period before_period
+        turn assistant assistant*past_reply assistant*impersonal question opening opening*named
+        length length*named lasting
     """,
     "rank_fact": """
-        one one*impersonal one*faceless turn meaning fact_meaning words speaker in_period certainty
-        facets sure_facets one*named one*echo
+        one one*impersonal one*faceless one*named one*echo turn length
+        meaning meaning*impersonal fact_meaning words coverage speaker in_period
+        subject subject*impersonal confidence certainty
     """,
     "gate_passage": """
-        one one*blind one*impersonal crowd*impersonal closeness closeness*blind words covered covered*blind rare_name
-        in_period*looks_back crowd turn*impersonal assistant
+        one one*blind one*impersonal one*trivia one*named crowd closeness closeness*blind
+        words covered covered*blind rare_name in_period*looks_back
     """,
     "gate_fact": """
-        one one*impersonal one*faceless fact_meaning sure_facets crowd
+        one one*impersonal one*faceless fact_meaning subject crowd
     """,
 }
-RIDGE = {"glance": 0.3, "rank": 0.3, "gate": 0.03}
+RIDGE = {"glance": 0.3, "rank": 0.3, "gate": 0.1}
 MISSED = 15  # how much worse a shut gate is for a question than an open one for an unrelated message
 STEPS = 14
 DEPTH = 128
@@ -177,8 +181,16 @@ def listwise(model, all_cases, terms):
     return fitted
 
 
-def gate(all_cases, terms):
+def gate(all_cases, terms, rank):
     """A logistic model of the best candidate: does the message need any memory?"""
+
+    def is_telling(case):
+        """Opening the gate is no use to a question whose evidence ranks too low to be shown."""
+        order = np.argsort(-(case.design("rank", terms) @ rank))
+        evidence = case.shows.any(0)[order[: min(2 * LINES, (len(order) + 1) // 2)]]
+        return evidence.any() or not len(case.shows)
+
+    all_cases = list(filter(is_telling, all_cases))
     every = Stack([case.design("gate", terms) for case in all_cases])
     labels = np.array([len(case.shows) > 0 for case in all_cases])
     weights = np.array([case.weight for case in all_cases]) * np.where(labels, MISSED, 1)
@@ -231,11 +243,8 @@ def fit(all_cases, before, chosen=None):
     """New weights. Those that are searched for rather than solved for stay as in `before`."""
     names = {model: terms.split() for model, terms in (chosen or TERMS).items()}
     terms = {model: tuple(map(list, zip(*map(place, own), strict=True))) for model, own in names.items()}
-    glance, rank, gated = (
-        listwise("glance", all_cases, terms),
-        listwise("rank", all_cases, terms),
-        gate(all_cases, terms),
-    )
+    glance, rank = listwise("glance", all_cases, terms), listwise("rank", all_cases, terms)
+    gated = gate(all_cases, terms, rank)
     solved = iter(np.concatenate([glance, rank, gated]).tolist())
     fitted = {model: {name: next(solved) for name in own} for model, own in names.items()}
     fitted["worth"] = before["worth"] | worth(all_cases, terms, rank, gated)

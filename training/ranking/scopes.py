@@ -55,6 +55,8 @@ class DataSet:
     budget: int = 500
     unrelated: tuple = UNRELATED
     weight: float = 1.0  # in solving for the weights
+    shared: str | None = None  # searched as a shared scope is, where no memory counts as the user's fact
+    wordless: bool = False  # as if the questions were put in other words
     faceless: bool = False  # as with an embedder for which no facets have been fitted
 
     def __post_init__(self):
@@ -82,9 +84,10 @@ class DataSet:
         )
         if self.faceless:
             read = replace(read, request=read.request._replace(facets=np.zeros_like(read.request.facets)))
-        return search.Source(index, profile, index.select(Filter(), None, ())), search.Search(
-            read, Calendar(now), weights
-        )
+        if self.wordless:
+            read = replace(read, terms={}, names=frozenset())
+        source = search.Source(index, profile, index.select(Filter(), None, ()), self.shared)
+        return source, search.Search(read, Calendar(now), weights)
 
     def _entry(self, item, seq):
         text, at = item["text"], to_micros(_time(item["at"]))
@@ -158,6 +161,8 @@ def load(folder, embedder_for):
         DataSet("notes among chats", "prefeval", _among(own["prefeval"][:12], filler), default),
         DataSet("a few notes", "prefeval", _few(own["prefeval"] + own["locomo_facts"], rng), default),
         DataSet("no facets", "prefeval", _sampled(notes, 12, rng), default, 250, faceless=True),
+        DataSet("shared notes", "prefeval", own["prefeval"][12:], default, shared="team"),
+        DataSet("no words", "documents", _documents(filler) + _few(_documents(filler), rng), default, wordless=True),
         DataSet(
             "no meaning",
             "locomo",

@@ -76,6 +76,13 @@ class Classifiers:
         needed: Vectors = softmax(self._centred(vectors) @ self.fitted["needs"]) @ self.fitted["related"]
         return np.sqrt(needed)
 
+    def lift(self, vectors: Vectors, needs: Vectors) -> Vectors:
+        """For each fact, the logarithm of how much likelier than chance it is to be on a facet that is needed."""
+        if self.fitted is None or not needs.any():
+            return np.zeros(len(vectors), np.float32)
+        lift: Vectors = np.log(len(needs) * np.square(self.facets(vectors)) @ np.square(needs) + 0.05)
+        return lift
+
     def replaces(self, new: Vectors, old: Vectors, overlaps: Vectors, changes: Vectors) -> Vectors:
         """For each of some newer facts, the probability that it replaces an older one."""
         if self.fitted is None:

@@ -19,7 +19,7 @@ CLASSES = {
     "request": ("impersonal", "personal", "about_user", "small_talk", "past_reply", "follow_up"),
 }
 UNUSED = -1  # as a label: the example teaches this model nothing
-_PENALTIES = {"with_words": 1.0, "alone": 0.3, "facet": 0.25}
+_PENALTIES = {"with_words": 1.0, "alone": 0.3, "facet": 0.12, "needs": 0.25}
 _UNPENALISED = 10.0  # a column times this is all but free of the penalty
 
 
@@ -81,7 +81,7 @@ def fit(examples: Examples, vectors: Vectors, shift: Vectors) -> Arrays:
         fitted[f"{name}_with_words"] = regress(both, labels, _PENALTIES["with_words"])
         fitted[f"{name}_alone"] = regress(inputs(rows, signs), labels, _PENALTIES["alone"])
     for name, rows in (("facet", centred), ("needs", as_queries)):
-        fitted[name] = regress(rows, examples.labels[name], _PENALTIES["facet"])
+        fitted[name] = regress(rows, examples.labels[name], _PENALTIES[name])
 
     old, new, replaces = examples.pairs.T
     units = centred / np.linalg.norm(centred, axis=1, keepdims=True)

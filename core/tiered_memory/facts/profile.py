@@ -4,6 +4,7 @@ import functools
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -23,7 +24,6 @@ __all__ = ["Bearing", "Known", "Listed", "Profile", "fact_id"]
 
 T = TypeVar("T")
 
-_MAY_REPLACE = 0.17
 _MOST_NEWER = 2
 _CROWD = 3
 _CONFLICTING = 0.8  # two homes, or two employers, with no word of a change
@@ -34,7 +34,13 @@ _SAME_SUBJECT = 0.8  # the least overlap of facets, so that "we moved to Postgre
 class Bearing(NamedTuple):
     fact: Known
     cosine: float
-    overlap: float  # of the fact's facets with those that the request needs, from 0 to 1
+    subject: float  # 0 if its facets are those that the request needs only as often as chance would have it
+
+
+class _Value(NamedTuple):
+    fact: Known
+    words: str
+    is_change: bool  # it says that this holds from now on
 
 
 class Listed(NamedTuple):
@@ -51,7 +57,9 @@ class Profile:
         self._rules = Rules(Table())  # instructions noticed in turns, and their withdrawals
         self._stored = Table()  # the application's memories
         self._stored_rules: tuple[Known, ...] = ()  # those of them that are instructions
+        # What has been worked out so far. Every message asks for much the same.
         self._successors: dict[Known, list[tuple[Known, float]]] = {}
+        self._replacements: dict[Known, Known | None] = {}
 
     def changed(self, puts: Iterable[Entry], removes: Iterable[str] = ()) -> "Profile":
         """`puts` are current versions. One that comes without vectors keeps those that are held for it."""
@@ -105,29 +113,33 @@ class Profile:
 
     def bearing_on(self, request: Request, limit: int = 64) -> list[Bearing]:
         """The noticed facts nearest to a request, then the application's nearest memories."""
+        models = self._models
         found = (
-            table.search(request.vector, request.facets, self._models, limit)
+            table.search(request.vector, request.facets, models, limit)
             for table in (self._said, self._stored)
             if table
         )
         return [
             Bearing(*row)
-            for facts, _, cosines, overlaps in found
-            for row in zip(facts, cosines.tolist(), overlaps.tolist(), strict=True)
+            for facts, vectors, cosines, _ in found
+            for row in zip(facts, cosines.tolist(), models.lift(vectors, request.facets).tolist(), strict=True)
             if not row[0].noticed or self._stands(row[0])
         ]
 
-    def successors(self, fact: Known, at: int = FOREVER) -> list[tuple[Known, float]]:
-        """Later facts of the same speaker, each with the probability that it replaces this one."""
+    def successors(self, fact: Known, at: int, least: float) -> list[Known]:
+        """Later facts of the same speaker, each at least this likely to replace this one, likeliest first."""
         if fact.kind != FACT:
             return []
         if fact not in self._successors:
             self._successors[fact] = self._find_successors(fact)
-        return [(later, chance) for later, chance in self._successors[fact] if later.at <= at][:_MOST_NEWER]
+        found = (later for later, chance in self._successors[fact] if later.at <= at and chance >= least)
+        return list(islice(found, _MOST_NEWER))
 
-    def newer(self, fact: Known, at: int = FOREVER) -> list[Known]:
-        """Those likely enough that this fact should never be shown without them, likeliest first."""
-        return [later for later, chance in self.successors(fact, at) if chance >= _MAY_REPLACE]
+    def rivals(self, fact: Known, at: int = FOREVER) -> list[Known]:
+        """The latest successors whose words give another value for what people mostly have one of."""
+        mentions = _noted(fact, changes.claim).mentions if fact.kind == FACT else ()
+        found = {new.fact for mention in mentions for new in self._other_values(fact, *mention)}
+        return sorted((later for later in found if later.at <= at), key=lambda f: f.order)[-_MOST_NEWER:]
 
     def replaced_by(self, fact: Known, at: int = FOREVER) -> Known | None:
         """What had surely taken its place by then: a later statement, or the application's correction."""
@@ -135,8 +147,10 @@ class Profile:
             return None
         if (correction := self._stored.get(fact.id)) and correction.entry.valid_from <= at:
             return correction
-        later = self._replacement(fact) if fact.kind == FACT else self._rules.ended_by(fact)
-        return later if later and later.at <= at else None
+        if fact not in self._replacements:
+            ended_by = self._replacement if fact.kind == FACT else self._rules.ended_by
+            self._replacements[fact] = ended_by(fact)
+        return later if (later := self._replacements[fact]) and later.at <= at else None
 
     def instructions(self, session: str | None, at: int = FOREVER) -> list[Known]:
         """Those in force in a session, newest first."""
@@ -203,9 +217,10 @@ class Profile:
         # Where many later facts are about as alike, the subject is one that recurs, and not one that changed.
         crowd = 1 + _CROWD * sum(sorted(odds.values())[:-_MOST_NEWER])
         successors = {later: odd / (odd + crowd) for later, odd in odds.items()}
-        for rival in odds:
-            if changes.conflict(_noted(fact, changes.claim), _noted(rival, changes.claim)):
-                successors[rival] = max(successors[rival], _CONFLICTING)
+        claim = _noted(fact, changes.claim)
+        alike = [later for later in odds if changes.conflict(claim, _noted(later, changes.claim))]
+        for rival in (*alike, *self.rivals(fact)):
+            successors[rival] = max(successors.get(rival, 0), _CONFLICTING)
         if sure := self.replaced_by(fact):
             successors[sure] = 1.0
         return sorted(successors.items(), key=lambda pair: (pair[1], pair[0].order), reverse=True)
@@ -217,22 +232,28 @@ class Profile:
         return same_speaker and is_later and later.kind == FACT and self._stands(later)
 
     @functools.cached_property
-    def _changes(self) -> dict[tuple[str | None, str], list[tuple[Known, str]]]:
+    def _values(self) -> dict[tuple[str | None, str], list[_Value]]:
         """For each speaker and subject, the statements that give it a value, in order."""
-        found: dict[tuple[str | None, str], list[tuple[Known, str]]] = {}
+        found: dict[tuple[str | None, str], list[_Value]] = {}
         for fact in sorted(self._said, key=lambda fact: fact.order):
             if fact.confidence >= SURE and self._stands(fact):
-                for subject, value in _noted(fact, changes.claim).sets:
-                    found.setdefault((fact.speaker, subject), []).append((fact, value))
+                claim = _noted(fact, changes.claim)
+                for pair in claim.sets | claim.mentions:
+                    value = _Value(fact, pair[1], is_change=pair in claim.sets)
+                    found.setdefault((fact.speaker, pair[0]), []).append(value)
         return found
+
+    def _other_values(self, fact: Known, subject: str, old: str) -> Iterator[_Value]:
+        """The next few that its speaker gave."""
+        values = self._values.get((fact.speaker or "user", subject), [])
+        start = bisect_right(values, fact.order, key=lambda value: value.fact.order)
+        return (new for new in values[start : start + _CONSIDERED] if changes.differs(old, new.words))
 
     def _replacement(self, fact: Known) -> Known | None:
         found = []
         for subject, old in _noted(fact, changes.claim).holds:
-            values = self._changes.get((fact.speaker, subject), [])
-            start = bisect_right(values, fact.order, key=lambda pair: pair[0].order)
-            for later, new in values[start : start + _CONSIDERED]:
-                if changes.differs(old, new) and (subject != "home" or self._same_subject(fact, later)):
+            for later, _, is_change in self._other_values(fact, subject, old):
+                if is_change and (subject != "home" or self._same_subject(fact, later)):
                     found.append(later)
                     break
         return min(found, key=lambda later: later.order, default=None)

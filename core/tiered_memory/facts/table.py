@@ -71,9 +71,11 @@ class _Segment:
         self.stored: NDArray[np.float32 | np.int8] = vectors
         if self.is_large:
             self.stored = np.empty(vectors.shape, np.int8)
+            self._scales = np.empty((len(vectors), 1), np.float32)
             for part in self._parts():
                 tops = np.abs(vectors[part]).max(1, keepdims=True) + np.float32(1e-20)
                 self.stored[part] = np.rint(vectors[part] * (127 / tops))
+                self._scales[part] = tops / 127
         self._facets: tuple[Classifiers, Vectors] | None = None
 
     def rows_from(self, entry_id: str) -> Sequence[int]:
@@ -84,7 +86,7 @@ class _Segment:
     def vectors(self, rows: slice | NDArray[np.intp]) -> Vectors:
         vectors = self.stored[rows].astype(np.float32, copy=False)
         if self.is_large:
-            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + np.float32(1e-20)
+            vectors *= self._scales[rows]
         return vectors
 
     def facets(self, models: Classifiers) -> Vectors:

@@ -13,7 +13,7 @@ from tiered_memory.recall.features import Source
 from tiered_memory.recall.index import NONE, asks, is_reply
 from tiered_memory.recall.match import Match, holds, overlap, whole
 from tiered_memory.recall.passages import sentences
-from tiered_memory.recall.query import Question
+from tiered_memory.recall.query import LIKELY, Question
 
 _BRIEF = 40  # characters. A person's answer that is this short means little without its question.
 _BRIEF_REPLY = 120  # and an assistant's reply that is this short comes along with the best hit
@@ -62,20 +62,18 @@ class Companions:
         before = self._before(match.entry) if self._is_answer(match.entry) else None
         return before is not None and (before.withheld or self._no_longer_holds(before, whole(before)))
 
-    def brief_reply(self, match: Match) -> Match | None:
-        """A question that was asked before is best shown with the answer that it got."""
+    def reply(self, match: Match) -> Match | None:
+        """The answer that a message got: a brief one to a question, or any if the user asks what was said."""
         index, entry = self._index, match.entry
-        if match.is_fact or not asks(entry) or is_reply(entry):
-            return None
         row = index.links.next.item(index.rows_of(entry.key).start)
-        if row == NONE or not self._source.allowed[row]:
+        if is_reply(entry) or row == NONE or not self._source.allowed[row]:
             return None
         reply = index.entry_at(row)
-        return (
-            self._brought(reply, whole(reply), match, "neighbours")
-            if is_reply(reply) and len(reply.text) <= _BRIEF_REPLY
-            else None
-        )
+        is_brief = asks(entry) and not match.is_fact and len(reply.text) <= _BRIEF_REPLY
+        is_wanted = self._question is not None and self._question.request.past_reply >= LIKELY
+        if is_reply(reply) and (is_brief or is_wanted):
+            return self._brought(reply, reply.spans[0], match, "neighbours")
+        return None
 
     def answers(self, match: Match) -> str | None:
         """The question that it is a brief answer to. The same answer to another question is no repeat."""
@@ -134,7 +132,10 @@ class Companions:
         return [self.of_fact(fact, match.score * _JUST_BELOW, {"newer": 1}) for fact in found]
 
     def _successors(self, fact: Known) -> list[Known]:
-        return [later for later, chance in self._profile.successors(fact, self._at) if chance >= self._likely]
+        """Guessing at changes costs time and room, which is spent only on how things stand for the user."""
+        if fact.speaker == "user" or not self._question or self._question.request.personal >= LIKELY:
+            return self._profile.successors(fact, self._at, self._likely)
+        return self._profile.rivals(fact, self._at)
 
     def _before(self, entry: Entry) -> Entry | None:
         row = self._index.links.previous.item(self._index.rows_of(entry.key).start)

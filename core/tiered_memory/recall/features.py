@@ -81,9 +81,9 @@ class Survey:
             "always": 1,
             "small": 1 - self._trust,
             "blind": question.chance.blind,
-            "foreign": not question.in_english,
             "faceless": not request.facets.any(),
             "impersonal": 1 - request.personal,
+            "trivia": (1 - request.personal) ** 12,
             "past_reply": request.past_reply,
             "looks_back": question.looks_back,
             "named": any(scan.named is not None for scan in self._scans),
@@ -165,7 +165,7 @@ class Survey:
             if named is not None:
                 points += np.float32(glance["speaker"]) * named
             rows = _with_neighbours(index, _best(points[rows], rows, depth), pool)
-        facts, fact_rows, cosines, overlaps = self._facts(source, pool)
+        facts, fact_rows, cosines, subjects = self._facts(source, pool)
         passages, rows = len(rows), np.concatenate([rows, fact_rows])
 
         vectors, words, turn = index.matrix[rows], held[rows], columns.turn[rows]
@@ -174,6 +174,8 @@ class Survey:
         found = {
             "one": 1,
             "meaning": meaning[rows],
+            "high_meaning": np.square(np.maximum(meaning[rows], 0)) / 4,
+            "note_meaning": meaning[rows] * ~turn,
             "closeness": (vectors.dot(question.aim) - question.chance.mean) / question.chance.spread,
             "words": words / self._length,
             "covered": words / self._all_rarity,
@@ -219,34 +221,31 @@ class Survey:
         for name, values in found.items():
             features[_ROW[name]] = values
         if facts:
-            confidence = np.array([fact.confidence for fact in facts], np.float32)
-            closeness = (cosines - question.calibration.baseline) / max(question.calibration.spread, 1e-3)
+            confidence, chance = np.array([fact.confidence for fact in facts]), question.calibration
             of_facts = {
-                "fact_meaning": closeness,
+                "fact_meaning": (cosines - chance.baseline) / max(chance.spread, 1e-3),
+                "subject": subjects,
                 "confidence": confidence,
-                "length": np.log(np.array([fact.span[1] - fact.span[0] for fact in facts]) / 100 + 0.25),
                 "certainty": -np.log(1.02 - confidence),
-                "facets": overlaps,
-                "sure_facets": overlaps * confidence,
-                "close_facets": overlaps * closeness,
+                "length": np.log(np.array([fact.span[1] - fact.span[0] for fact in facts]) / 100 + 0.25),
             }
             for name, values in of_facts.items():
                 features[_ROW[name], passages:] = values
         return Shortlist(source, rows, facts, vectors, features, complete)
 
     def _facts(self, source: Source, pool: Mask) -> tuple[list[Known], Numbers, Vectors, Vectors]:
-        """Those that bear most on the request, with the row, cosine and overlap of facets of each."""
+        """Those that bear most on the request, with the row, cosine and likeness of subject of each."""
         index, found = source.index, []
         if source.shared is None and not self._question.chance.blind:
-            for fact, cosine, overlap in source.profile.bearing_on(self._question.request, _MOST_FACTS):
+            for fact, cosine, subject in source.profile.bearing_on(self._question.request, _MOST_FACTS):
                 if pool[row := index.row_at(fact.entry.key, fact.span[0])]:
-                    found.append((fact, row, cosine, overlap))
-        facts, rows, cosines, overlaps = zip(*found, strict=True) if found else ((),) * 4
+                    found.append((fact, row, cosine, subject))
+        facts, rows, cosines, subjects = zip(*found, strict=True) if found else ((),) * 4
         return (
             list(facts),
             np.array(rows, np.intp),
             np.array(cosines, np.float32),
-            np.array(overlaps, np.float32),
+            np.array(subjects, np.float32),
         )
 
 

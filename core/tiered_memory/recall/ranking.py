@@ -6,7 +6,7 @@ features, which says whether the message needs any memory at all.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -31,7 +31,8 @@ _RERANKER = (
     1.0  # points for one standard deviation of its scores. It is the application's, so cannot be fitted.
 )
 _SHUT, _AJAR = 10.0, 0.1  # log odds
-_COVERAGE, _TURN = (list(FEATURES).index(name) for name in ("coverage", "turn"))
+_REMARK = 20  # bytes
+_WORDS, _COVERAGE, _IN_PERIOD, _TURN = map(list(FEATURES).index, ("words", "coverage", "in_period", "turn"))
 
 
 @dataclass(slots=True)
@@ -42,16 +43,17 @@ class Scored:
     parts: Vectors  # by each of match.SIGNALS, then by candidate
     points: Points
     gate: Points  # the log odds that it alone shows the message to need memory
+    bears: Mask  # whether anything but its kind speaks for it
 
     @property
     def is_open(self) -> bool:
         return bool(self.gate.max(initial=-1) > 0)
 
 
-def score(shortlist: Shortlist, weights: Vectors, question: Question, now: int) -> Scored:
-    """`weights` are each model's, under the question's conditions."""
+def score(shortlist: Shortlist, models: Vectors, question: Question, now: int, weights: Weights) -> Scored:
+    """`models` are each model's weights, under the question's conditions."""
     columns, rows, features = shortlist.source.index.columns, shortlist.rows, shortlist.features
-    _, rank_passage, rank_fact, gate_passage, gate_fact = weights
+    _, rank_passage, rank_fact, gate_passage, gate_fact = models
     passages, facts = features[:, : shortlist.passages], features[:, shortlist.passages :]
     importance = columns.importance[rows]
 
@@ -61,16 +63,35 @@ def score(shortlist: Shortlist, weights: Vectors, question: Question, now: int) 
     parts[-3] = columns.use[rows]
     parts[-2] = priors.RECENCY * priors.HALF_LIFE / (np.abs(columns.at[rows] - now) + priors.HALF_LIFE)
 
+    bears = _bears(shortlist, question, weights.least)
     gate = np.concatenate([gate_passage.dot(passages), gate_fact.dot(facts)], dtype=np.float64)
     gate += 4 * priors.IMPORTANCE * np.maximum(importance - 0.5, 0)
+    gate[~bears] = -_SHUT
+    if question.chance.blind:  # a shared ending or particle is not enough
+        gate[(features[_WORDS] < weights.worth["blind_words"]) & (features[_IN_PERIOD] == 0)] = -_SHUT
     has_every_word = features[_COVERAGE] > 0.99
-    if (
-        question.request.small_talk >= LIKELY
-    ):  # it resembles all earlier small talk; but "hello" may be a note's word
+    if question.request.small_talk >= LIKELY:
+        # It resembles all earlier small talk. But "hello" may be a note's word.
         has_every_word &= features[_TURN] == 0
         gate[:] = -_SHUT
     gate[has_every_word] = np.maximum(gate[has_every_word], _AJAR)
-    return Scored(shortlist, parts, parts.sum(0, np.float64), gate)
+    return Scored(shortlist, parts, parts.sum(0, np.float64), gate, bears)
+
+
+def _bears(shortlist: Shortlist, question: Question, least: Mapping[str, float]) -> Mask:
+    """Whether something besides its kind speaks for each: its words, its date, its meaning or its subject."""
+    features, rows = dict(zip(FEATURES, shortlist.features, strict=True)), shortlist.rows
+    found: Mask = (features["words"] + features["in_period"] + features["speaker"] > 0) | (
+        features["asked"] > least["asked"]
+    )
+    if not question.chance.blind:
+        # "Sure" and "Noted" mean nothing, and so are a little like everything.
+        says_enough = (shortlist.source.index.columns.size[rows] > _REMARK) | (features["turn"] == 0)
+        found |= says_enough & (features["closeness"] > least["closeness"])
+        facts = slice(shortlist.passages, None)
+        found[facts] |= features["fact_meaning"][facts] > least["closeness"]
+        found[facts] |= features["subject"][facts] > least["subject"]
+    return found
 
 
 def rerank(scopes: Sequence[Scored], reranker: Reranker, question: Question) -> None:
@@ -125,7 +146,7 @@ def worth(scored: Scored, total: float, question: Question, weights: Weights) ->
     return odds
 
 
-def worth_its_room(scored: Scored, odds: Points, room: Points, weights: Weights) -> Mask:
+def worth_its_room(scored: Scored, odds: Points, room: Points, question: Question, weights: Weights) -> Mask:
     """Whether each candidate earns `room`, its part of the budget, or matches too well to be junk.
 
     A larger budget says that tokens are cheaper. And the price falls as a scope grows, since the same chance
@@ -136,7 +157,9 @@ def worth_its_room(scored: Scored, odds: Points, room: Points, weights: Weights)
     price *= small / (small + shortlist.source.index.passages)
     kept: Mask = 1 / (1 + np.exp(-odds.clip(-50, 50))) >= price * np.minimum(room, 1)
     kept[: shortlist.passages] |= scored.gate[: shortlist.passages] >= weights.worth["sure"]
-    return kept
+    if question.request.personal < LIKELY and scored.gate.max() < weights.worth["wide_open"]:
+        kept &= scored.gate > 0  # one chance resemblance must not fill the block
+    return kept & scored.bears
 
 
 def as_score(points: float, weights: Weights) -> float:

@@ -61,9 +61,9 @@ class Selection:
         self._search, self._budget, self._hits, self._packed = search, max(budget, 1), hits, hits is None
         self._sources = [source for source in sources if source.allowed.any()]
         at = FOREVER if search.as_of is None else search.as_of
+        likely = search.weights.worth["newer"]
         self.companions = {
-            s.shared: Companions(s, search.question, search.calendar, at, search.weights.worth["newer"])
-            for s in sources
+            s.shared: Companions(s, search.question, search.calendar, at, likely) for s in sources
         }
         self._repeats = Repeats(
             search.weights.repeats, lambda match: self.companions[match.shared].answers(match)
@@ -107,7 +107,7 @@ class Selection:
             for match in companions.completed(found):
                 is_first, spans[match.identity] = not spans, match.span
                 yield match
-                if is_first and self._packed and (reply := companions.brief_reply(match)):
+                if is_first and self._packed and (reply := companions.reply(match)):
                     yield from companions.completed(reply)
 
     def by_points(self) -> Iterator[tuple[int, Match]]:
@@ -145,7 +145,7 @@ class Selection:
         assert search.question is not None
         now, floor = to_micros(search.calendar.clock), search.floor - _ROUNDING if search.floor > 0 else None
         self._scored = [
-            ranking.score(shortlist, self._survey.weights, search.question, now)
+            ranking.score(shortlist, self._survey.weights, search.question, now, search.weights)
             for shortlist in self._survey.shortlists(self._depth, floor)
             if len(shortlist.rows)
         ]
@@ -153,7 +153,11 @@ class Selection:
             ranking.rerank(passed, search.reranker, search.question)
 
     def _passes(self, scored: Scored) -> bool:
-        return self._is_ungated(scored) or scored.is_open
+        if self._is_ungated(scored) or scored.is_open:
+            return True
+        # A word that a shared scope uses a lot counts for little, which must not shut out the user's own.
+        is_eased = scored.shortlist.source.shared is None and any(other.is_open for other in self._scored)
+        return is_eased and bool(scored.gate.max() > -self._search.weights.worth["wide_open"])
 
     def _is_ungated(self, scored: Scored) -> bool:
         return self._search.threshold is not None or (
@@ -223,10 +227,9 @@ class Selection:
             odds = own_odds = ranking.worth(scored, total, question, weights)
             if is_own and len(passed) > 1:
                 own_odds = ranking.worth(scored, ranking.log_total([scored]), question, weights)
-            kept = ranking.worth_its_room(
-                scored, own_odds, tokens / self._budget, weights
-            ) | self._is_ungated(scored)
-            best = scored.points.argmax()
+            kept = ranking.worth_its_room(scored, own_odds, tokens / self._budget, question, weights)
+            kept |= self._is_ungated(scored)
+            best = np.where(scored.bears | kept, scored.points, -np.inf).argmax()
             kept[best] |= is_own or len(passed) == 1
             merit = scored.points
             if self._packed:

@@ -18,26 +18,26 @@ FILE = Path(__file__).with_name("weights.json")
 
 # Each feature, and the signal in `Hit.why` that it counts towards. features.py says what they measure.
 FEATURES = {
-    **dict.fromkeys(("meaning", "closeness", "fact_meaning"), "meaning"),
+    **dict.fromkeys(("meaning", "high_meaning", "note_meaning", "closeness", "fact_meaning"), "meaning"),
     **dict.fromkeys(("words", "covered", "coverage", "density", "rare_name"), "words"),
     **dict.fromkeys(("nearby_words", "asked", "before", "after"), "neighbours"),
     **dict.fromkeys(("session", "day"), "session"),
     "speaker": "speaker",
     **dict.fromkeys(("in_period", "after_period", "before_period"), "date"),
-    **dict.fromkeys(("facets", "sure_facets", "close_facets", "confidence", "certainty", "lasting"), "fact"),
+    **dict.fromkeys(("subject", "confidence", "certainty", "lasting"), "fact"),
     **dict.fromkeys(("one", "turn", "assistant", "question", "opening", "length", "crowd"), "source"),
 }
 CONDITIONS = (
     "always",
-    "small",
-    "blind",
-    "foreign",
-    "faceless",
-    "impersonal",
-    "past_reply",
-    "looks_back",
-    "named",
-    "echo",
+    "small",  # the scope has few memories
+    "blind",  # the embedder cannot read the message
+    "faceless",  # what the message needs to know of the user cannot be told
+    "impersonal",  # its answer does not depend on who asks
+    "trivia",  # and that is all but certain
+    "past_reply",  # it asks what the assistant said
+    "looks_back",  # it names a period that is past
+    "named",  # it names a speaker
+    "echo",  # one memory holds most of its words
 )
 # The first makes the shortlist. The others come in pairs: for a passage, and for a fact within one.
 MODELS = ("glance", "rank_passage", "rank_fact", "gate_passage", "gate_fact")
@@ -47,6 +47,7 @@ class Weights:
     def __init__(self, fitted: Mapping[str, Any]) -> None:
         self.reading: Mapping[str, float] = fitted["reading"]
         self.worth: Mapping[str, float] = fitted["worth"]
+        self.least: Mapping[str, float] = fitted["least"]
         self.repeats: Mapping[str, float] = fitted["repeats"]
         self._table = np.zeros((len(MODELS), len(FEATURES), len(CONDITIONS)), np.float32)
         for number, model in enumerate(MODELS):
