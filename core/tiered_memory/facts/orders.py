@@ -2,8 +2,6 @@
 
 import re
 
-from tiered_memory.facts.wording import LASTING
-
 _VERB = (
     r"(?:answer|reply|respond|write|speak|talk|say|tell|use|keep|be|avoid|address|call|refer|format|include"
     r"|give|cite|explain|mention|ask|show|start|begin|open|end|close|finish|sign|greet|recommend|suggest"
@@ -28,25 +26,31 @@ _IMPERATIVE = re.compile(rf"{_CLAUSE}(?:always |{_NOT} )?{_VERB}|{_CLAUSE}(?:no|
 _PLAINLY_STANDING = re.compile(
     rf"{_CLAUSE}(?:(?:always|never|(?:don['’]?t|only) ever) {_VERB}|(?:stop|quit) (?:\w+ing|with the)\b"
     rf"|(?:{_FROM_NOW}),? (?!(?:i|im|we|my|our|he|she|they|it)\b(?! want you))"
-    r"|(?:whenever|(?:any|every|each) ?time|anything|whatever|everything) (?:you|u|i ask)\b)"
+    r"|(?:whenever|(?:any|every|each) ?time) (?:you|u|i ask)\b"
+    r"|(?:anything|whatever|everything) (?:you|u|i ask)\b(?=.*(?:,|\b(?:should|must|needs?|has to)\b)))"
     rf"|{_CLAUSE}(?:you can |{_NOT} )?(?:call|address) me (?:as )?(?-i:[A-Z])"
     rf"|{_CLAUSE}(?:{_NOT} )?{_VERB}(?:(?! that )[^,;.])* (?:{_FROM_NOW})",
     re.IGNORECASE,
 )
 _LASTS = re.compile(
-    rf"{_ANSWERS}|\b(?:as a rule|in general|generally|default|permanent\w*|for good|at all times|habit"
-    r"|standing|future|every|all (?:of )?(?:my|your|our)|(?:anything|everything|whatever) (?:you|u|i|we)|(?:^"
+    rf"(?<!can )\b(?:always|never|ever)\b|\b(?:{_FROM_NOW}|whenever(?! necessary| possible| needed)|no more"
+    r"|(?:every|each|any) ?time|any ?more(?! \w+ ?(?:or|s)\b)|(?:i|we|would|['’]d) (?:\w+ly |much )?prefer"
+    rf"|call me(?! out)|address me)\b|(?:{_CLAUSE}|\byou (?:to |can |could )?)(?:stop|quit)\b"
+    rf"|{_ANSWERS}|\b(?:as a rule|in general|generally|default|permanent\w*|for good|at all times|habit"
+    r"|standing|future \w+s|every|all (?:of )?(?:my|your|our)|(?:anything|everything|whatever) (?:you|u|i|we)(?! can)|(?:^"
     r"|, )when (?:you|u|i|we)|unless i|you keep|(?:not|n['’]?t) .* again|now or later|from here)\b",
     re.IGNORECASE,
 )
 _ONE_REQUEST = re.compile(
     rf"{_SOFTENERS}(?:tell|write|give|show|find|help|make) me (?:an?|some|more|how)\b", re.I
 )
+# A question, the heading of a list, or a courtesy.
+_NO_ORDER = re.compile(r"^(?:what|which|who|where|how)\b.*\?$|:$|\b(?:feel free|hesitate)\b", re.IGNORECASE)
 _TO_THE_ASSISTANT = re.compile(rf"\b(?:you|your|u|ur)\b(?! know)|{_ANSWERS}", re.IGNORECASE)
 _FOR_A_WHILE = re.compile(
     r"\b(?:for|in|during|throughout|rest of|write) (?:this|today['’]s) (?:\w+ )?"
     r"(?:chat|conversation|session|thread|task|exercise|game|interview|quiz|story|document|lesson)\b"
-    r"|\brest of (?:the|our)\b|\bfor (?:now|today|tonight|the next)\b|\buntil i (?:say|tell)\b"
+    r"|\brest of (?:the|our)\b|\bfor (?:now|today|tonight|the next|a (?:minute|moment|second|bit|while))\b|\buntil i (?:say|tell)\b"
     r"|\bin character\b|\b(?:act|acting|behave|respond|speak|talk) (?:as|like) (?:an?|my|if|the)\b|\bpretend"
     r"|\byou(?: are|['’]re| will be|['’]ll be)(?: now| going to be)? (?:an?|my|(?-i:[A-Z]))",
     re.IGNORECASE,
@@ -60,15 +64,14 @@ _DIRECTIVE = re.compile(
 
 def is_plainly_standing(text: str) -> bool:
     """As in "From now on...", "Never use..." and "Stop adding...", which leave little room for doubt."""
-    return bool(_PLAINLY_STANDING.search(text))
+    return bool(_PLAINLY_STANDING.search(text) and not _NO_ORDER.search(text))
 
 
 def may_be_standing(text: str) -> bool:
     """Whether it is addressed to the assistant, and has some word that makes it last."""
-    lasts = LASTING.search(text) or _LASTS.search(text)
     return bool(
-        lasts
-        and not _ONE_REQUEST.match(text)
+        _LASTS.search(text)
+        and not (_ONE_REQUEST.match(text) or _NO_ORDER.search(text))
         and (_TO_THE_ASSISTANT.search(text) or _IMPERATIVE.search(text))
     )
 

@@ -116,9 +116,8 @@ class Repeats:
         for place, (match, alike) in enumerate(candidates):
             while waiting and waiting[0][2].score >= match.score:
                 yield heapq.heappop(waiting)[2]
-            if any(match.entry is other.entry for _, _, other in waiting):
-                continue
-            now, later = self._judge(match, alike)
+            is_waiting = any(match.entry is other.entry for _, _, other in waiting)
+            now, later = (None, match) if is_waiting else self._judge(match, alike)
             if now:
                 yield now
             if later:
