@@ -162,7 +162,13 @@ def load(folder, embedder_for):
         DataSet("a few notes", "prefeval", _few(own["prefeval"] + own["locomo_facts"], rng), default),
         DataSet("no facets", "prefeval", _sampled(notes, 12, rng), default, 250, faceless=True),
         DataSet("shared notes", "prefeval", own["prefeval"][12:], default, shared="team"),
-        DataSet("no words", "documents", _documents(filler) + _few(_documents(filler), rng), default, wordless=True),
+        DataSet(
+            "no words",
+            "documents",
+            _documents(filler) + _few(_documents(filler), rng),
+            default,
+            wordless=True,
+        ),
         DataSet(
             "no meaning",
             "locomo",

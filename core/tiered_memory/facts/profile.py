@@ -122,7 +122,9 @@ class Profile:
         return [
             Bearing(*row)
             for facts, vectors, cosines, _ in found
-            for row in zip(facts, cosines.tolist(), models.lift(vectors, request.facets).tolist(), strict=True)
+            for row in zip(
+                facts, cosines.tolist(), models.lift(vectors, request.facets).tolist(), strict=True
+            )
             if not row[0].noticed or self._stands(row[0])
         ]
 
