@@ -32,7 +32,9 @@ CHATS = {
     },
     "2025-04-11": {
         "From now on, always answer in bullet points.": "- Understood.",
-        "Write a haiku about snow.": "- Soft hush on the roofs\n- one lamp holds its circle\n- no footprints yet",
+        "Write a haiku about snow.": (
+            "- Soft hush on the roofs\n- one lamp holds its circle\n- no footprints yet"
+        ),
     },
     "2025-05-06": {
         "We moved to Berlin last month. How do I get paint off a wooden floor?": "- Warm soapy water first.",

@@ -248,7 +248,7 @@ def _documents(chats):
 
 
 def _follow_ups(scopes, rng):
-    """Questions that name a speaker, asked with a pronoun after another question about them, or as "go on"."""
+    """Questions that name a speaker, asked with a pronoun after a question about them, or as "go on"."""
     found = []
     for scope in _sampled(scopes, 80, rng):
         questions, last = [], {}

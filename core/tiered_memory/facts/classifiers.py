@@ -77,7 +77,7 @@ class Classifiers:
         return np.sqrt(needed)
 
     def lift(self, vectors: Vectors, needs: Vectors) -> Vectors:
-        """For each fact, the logarithm of how much likelier than chance it is to be on a facet that is needed."""
+        """For each fact, the logarithm of how much likelier than chance it is to be on a needed facet."""
         if self.fitted is None or not needs.any():
             return np.zeros(len(vectors), np.float32)
         lift: Vectors = np.log(len(needs) * np.square(self.facets(vectors)) @ np.square(needs) + 0.05)

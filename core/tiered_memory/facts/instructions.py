@@ -16,7 +16,8 @@ from tiered_memory.records import Tier
 _MOST_RULES = 200  # the newest: far more than fit in a prompt
 _SAME_RULE = 0.45  # the cosine of a withdrawal and its instruction, when they share no word
 _ROLE_PLAY = re.compile(
-    r"\brole.?play|\b(?:pretend|imagine) (?:that )?(?:i|we)\b|\bi(?:['’]ll| will) (?:play|be)\b|\b(?:game|adventure)\b",
+    r"\brole.?play|\b(?:pretend|imagine) (?:that )?(?:i|we)\b|\bi(?:['’]ll| will) (?:play|be)\b"
+    r"|\b(?:game|adventure)\b",
     re.I,
 )
 _LONGEST_GAME = 3 * 3600 * 10**6  # since one session may go on for months

@@ -37,8 +37,9 @@ _LASTS = re.compile(
     r"|(?:every|each|any) ?time|any ?more(?! \w+ ?(?:or|s)\b)|(?:i|we|would|['’]d) (?:\w+ly |much )?prefer"
     rf"|call me(?! out)|address me)\b|(?:{_CLAUSE}|\byou (?:to |can |could )?)(?:stop|quit)\b"
     rf"|{_ANSWERS}|\b(?:as a rule|in general|generally|default|permanent\w*|for good|at all times|habit"
-    r"|standing|future \w+s|every|all (?:of )?(?:my|your|our)|(?:anything|everything|whatever) (?:you|u|i|we)(?! can)|(?:^"
-    r"|, )when (?:you|u|i|we)|unless i|you keep|(?:not|n['’]?t) .* again|now or later|from here)\b",
+    r"|standing|future \w+s|every|all (?:of )?(?:my|your|our)|(?:^|, )when (?:you|u|i|we)"
+    r"|(?:anything|everything|whatever) (?:you|u|i|we)(?! can)"
+    r"|unless i|you keep|(?:not|n['’]?t) .* again|now or later|from here)\b",
     re.IGNORECASE,
 )
 _ONE_REQUEST = re.compile(
@@ -50,7 +51,8 @@ _TO_THE_ASSISTANT = re.compile(rf"\b(?:you|your|u|ur)\b(?! know)|{_ANSWERS}", re
 _FOR_A_WHILE = re.compile(
     r"\b(?:for|in|during|throughout|rest of|write) (?:this|today['’]s) (?:\w+ )?"
     r"(?:chat|conversation|session|thread|task|exercise|game|interview|quiz|story|document|lesson)\b"
-    r"|\brest of (?:the|our)\b|\bfor (?:now|today|tonight|the next|a (?:minute|moment|second|bit|while))\b|\buntil i (?:say|tell)\b"
+    r"|\brest of (?:the|our)\b|\bfor (?:now|today|tonight|the next|a (?:minute|moment|second|bit|while))\b"
+    r"|\buntil i (?:say|tell)\b"
     r"|\bin character\b|\b(?:act|acting|behave|respond|speak|talk) (?:as|like) (?:an?|my|if|the)\b|\bpretend"
     r"|\byou(?: are|['’]re| will be|['’]ll be)(?: now| going to be)? (?:an?|my|(?-i:[A-Z]))",
     re.IGNORECASE,
