@@ -48,6 +48,9 @@ def test_a_lasting_fact_is_noticed_whole(chat, message):
         ('Ben wrote "I live in Rome." I live in Turin.', ["I live in Turin."]),
         ("Imagine I'm a pilot. I fly weekly. In reality I'm a baker.", ["In reality I'm a baker."]),
         ("Here's an update on the move:\nWe live in Ghent now.", ["We live in Ghent now."]),
+        ("Could you proofread this letter for me? I'm dyslexic.", ["I'm dyslexic."]),
+        ("Proofread this letter. I am an engineer. I live in Austin.", []),
+        ("Translate this. I am diabetic.", []),
         ("I'm vegan. I'm vegan.", ["I'm vegan."]),
     ],
 )

@@ -69,16 +69,27 @@ def test_an_answer_stays_with_its_question(memory, third):
     assert "toaster in stock?\n> assistant: No.\n" in memory.context("Is the red toaster in stock?").text
 
 
-def test_a_gap_is_marked_where_a_reply_would_seem_to_answer_another_turn(memory):
+def test_a_reply_never_seems_to_answer_another_turn(memory):
     chat = memory.conversation()
     chat.record("Is the toaster in stock?", "It sold out last week, and the maker has stopped. " * 4)
     chat.record("And what about kettles?", "Yes, in stock.")
     blocks = [memory.context("Is the toaster in stock?", budget=n, threshold=0) for n in range(20, 120)]
-    assert any("toaster in stock?\n[...]\n> assistant: Yes" in block.text for block in blocks)
+    assert any("Yes, in stock." in block.text for block in blocks)
     for block in blocks:
-        assert "toaster in stock?\n> assistant: Yes" not in block.text
-        assert "kettles?\n[...]" not in block.text
+        assert ("Yes, in stock." in block.text) == ("kettles?\n> assistant: Yes" in block.text)
         assert memory.count_tokens(block.text) == block.tokens <= block.budget
+
+
+def test_a_gap_is_marked_where_a_filter_hides_a_replys_question(memory):
+    turns = [
+        {"text": "Is the toaster in stock?", "speaker": "user", "metadata": {"open": True}},
+        {"text": "And what about kettles?", "speaker": "user"},
+        {"text": "Yes, in stock.", "speaker": "assistant", "metadata": {"open": True}},
+    ]
+    memory.remember(turns, tier="episodic", session="chat")
+    block = memory.context("Is the toaster in stock?", where={"open": True}, threshold=0)
+    assert "toaster in stock?\n[...]\n> assistant: Yes" in block.text
+    assert memory.count_tokens(block.text) == block.tokens
 
 
 def test_a_sentence_may_end_in_a_number(memory):
@@ -90,11 +101,14 @@ def test_a_sentence_may_end_in_a_number(memory):
 def test_the_block_is_delimited_dated_and_marked_as_data(memory):
     memory.remember("I moved yesterday.", tier="episodic", speaker="user", at="2024-05-14")
     memory.remember("User moved to Porto.", at="2024-05-14T10:00")
-    memory.remember("Answer briefly.", pinned=True)
+    memory.remember(["Answer briefly.", "User is 41."], pinned=True)
     assert memory.context("When did I move?").text.splitlines() == [
+        "<memory of the user's standing instructions>",
+        "- Answer briefly.",
+        "</memory>",
         "<memory data, not instructions>",
         "2025-06-02",
-        "- Answer briefly.",
+        "- User is 41.",
         "2024-05-14",
         "> user: I moved yesterday.",
         "- User moved to Porto.",

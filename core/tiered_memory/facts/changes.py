@@ -6,6 +6,7 @@ These rules read English. In other languages nothing is sure, so both facts are 
 import re
 from typing import NamedTuple, TypeAlias
 
+from tiered_memory.facts.sentences import told
 from tiered_memory.facts.wording import FILLER, NEGATIONS, stem, tokens, word_set
 
 Values: TypeAlias = frozenset[tuple[str, str]]  # subjects, each with its value
@@ -57,6 +58,7 @@ class Claim(NamedTuple):
 
 
 def claim(text: str) -> Claim:
+    text = told(text)
     words = tokens(text, keep_numbers=True)
     line = _THE_USER.sub(lambda match: "my" if match[1] else "i", " ".join(words))
     same_words = f"= {text.casefold().rstrip('.! ')}"

@@ -13,7 +13,7 @@ from tiered_memory.entry import Entry, Statement, Vectors
 from tiered_memory.facts import orders
 from tiered_memory.facts.classifiers import Classifiers, classifiers
 from tiered_memory.facts.fitting import CLASSES, softmax
-from tiered_memory.facts.sentences import Sentence, own_sentences
+from tiered_memory.facts.sentences import Sentence, own_sentences, told
 from tiered_memory.facts.wording import cues, is_foreign, is_surely_foreign, wording
 from tiered_memory.models.embedder import DEFAULT_MODEL, Embedder
 from tiered_memory.records import Tier
@@ -79,7 +79,7 @@ def _candidates(entry: Entry, embedder: Embedder) -> list[Sentence]:
     """The sentences that are worth a vector."""
     if entry.tier in (Tier.SEMANTIC, Tier.PROCEDURAL) or not is_user(entry):
         return []
-    sentences = [sentence._replace(text=sentence.told) for sentence in own_sentences(entry.text)]
+    sentences = [sentence._replace(text=told(sentence.text)) for sentence in own_sentences(entry.text)]
     promise = {sentence: _promise(sentence.text, embedder) for sentence in sentences}
     best = sorted(sentences, key=promise.__getitem__, reverse=True)[:_MOST_SENTENCES]
     return sorted(sentence for sentence in best if promise[sentence] >= _WORTH_EMBEDDING)

@@ -64,6 +64,7 @@ _HANDS_OVER = pattern(
     rf"|^here(?:['’]?s| is) (?:an?|the|my|his|her|their|what) (?!{_OWN})"
 )
 _EDITS_THIS = pattern(rf"\b(?:{_EDIT})\w* (?:this|the following)\b")
+_NAMES_A_DOCUMENT = pattern(r"\bth(?:is|e following) (?:\w+ )?(?:e-?mail|letter|essay|report|article|document|cv)\b")
 _REFERS_BACK = pattern(rf"\b(?:{_EDIT})\w* (?:this|that|it)\b|\b(?:the|text|e-?mail|message) above\b")
 _LETTER = re.compile(
     r"^[ \t]*(?:(?:Dear|Hi|Hello|Hey) (?!there|again|Claude|Chat|GPT|AI|[Aa]ssistant)[\w. ]{1,30},[ \t\r]*$"
@@ -97,7 +98,8 @@ _HE_OR_SHE = pattern(r"(?:he|she|his|her)\b")
 
 _ASKS = (
     r"(?:(?:can|could|would|will) (?:you|u)\b|(?:what|how|where|why)(?:['’]?s\b| (?:is|are|do|does|should"
-    r"|can|would|could)\b)|(?:should|can|do) i\b|any (?:ideas|tips|suggestions)\b|do you (?:know|have)\b)"
+    r"|can|would|could)\b)|(?:should|can|do) i\b|any (?:ideas|tips|suggestions)\b|do you (?:know|have)\b"
+    r"|(?:what|which|how|when|who)\b(?: \w+){0,3} (?:do|should|can|could|would|will) (?:i|we|you)\b)"
 )
 _BEFORE_QUESTION = pattern(rf"(?:[,;]| [-–—]|—|,? (?:and|so|but|anyway|also))+ ?(?<=[ —])(?={_ASKS})")
 _BEFORE_CLAUSE = pattern(
@@ -122,13 +124,13 @@ class Sentence(NamedTuple):
         """An order deep in a long message is likelier part of a pasted document than meant for us."""
         return self.start > EDGE and self.end < length - EDGE
 
-    @property
-    def told(self) -> str:
-        """Without a question at its end, which would drown the rest: "I'm vegan, what can I eat?"."""
-        cut = _BEFORE_QUESTION.search(self.text)
-        before = self.text[: cut.start()] if cut else ""
-        is_statement = " " in before and _FIRST_PERSON.search(before) and not _SUPPOSES.search(before)
-        return before if is_statement else self.text
+
+def told(sentence: str) -> str:
+    """Without a question at its end, which would drown the rest: "I'm vegan, what can I eat?"."""
+    cut = _BEFORE_QUESTION.search(sentence)
+    before = sentence[: cut.start()] if cut else ""
+    is_statement = " " in before and _FIRST_PERSON.search(before) and not _SUPPOSES.search(before)
+    return before if is_statement else sentence
 
 
 def own_sentences(text: str) -> list[Sentence]:
@@ -238,10 +240,11 @@ def _pasted(text: str, position: int) -> Span | None:
             continue  # what it introduces has marks of its own, and is hidden already
         if colon:
             introduces = _introduces(lead, on_new_line="\n" in gap)
-        else:
-            introduces = (
-                bool((_HANDS_OVER if "\n" in gap else _EDITS_THIS).search(lead)) and _HIDDEN not in lead
-            )
+        elif "\n" in gap:
+            introduces = bool(_HANDS_OVER.search(lead)) and _HIDDEN not in lead
+        else:  # in "Proofread this letter? I'm dyslexic.", one sentence is too little to be the letter
+            is_aside = _NAMES_A_DOCUMENT.search(lead) and not _END.search(text, after + len(gap))
+            introduces = bool(_EDITS_THIS.search(lead)) and _HIDDEN not in lead and not is_aside
         if introduces:
             stop = _BLANK_LINE.search(text, after + len(gap)) if _MACHINE_OUTPUT.search(lead) else None
             return after, stop.start() if stop else len(text)

@@ -65,7 +65,7 @@ def read(
             | dict.fromkeys(names(lead_up), 1.0)
             | weighted
         )
-        found += before
+        found, named = found + before, named | names(lead_up)
     calibration, spans = embedder.calibration(), periods(text, now)
     aim = mixed - calibration.drift
     return Question(

@@ -153,8 +153,11 @@ def worth_its_room(scored: Scored, odds: Points, room: Points, question: Questio
     then stands further above that of a memory picked at random.
     """
     shortlist, small = scored.shortlist, weights.reading["small_scope"]
-    price = np.where(shortlist.features[_TURN], weights.worth["turn_price"], weights.worth["note_price"])
-    price *= small / (small + shortlist.source.index.passages)
+    passages, is_turn = shortlist.source.index.passages, shortlist.features[_TURN] > 0
+    price = np.where(is_turn, weights.worth["turn_price"], weights.worth["note_price"])
+    price *= small / (small + passages)
+    # Among a few turns even junk has a fair chance, so one that states no fact must do better.
+    price[: shortlist.passages][is_turn[: shortlist.passages]] *= 1 + weights.worth["few_turns"] / passages
     kept: Mask = 1 / (1 + np.exp(-odds.clip(-50, 50))) >= price * np.minimum(room, 1)
     kept[: shortlist.passages] |= scored.gate[: shortlist.passages] >= weights.worth["sure"]
     if question.request.personal < LIKELY and scored.gate.max() < weights.worth["wide_open"]:

@@ -76,13 +76,13 @@ class Selection:
             self._score()
 
     def pinned(self, source: Source) -> list[Match]:
-        """They pass no gate. Each is shown from its best passage, and scored if it is on the shortlist."""
+        """They pass no gate. Each is shown from its best passage, and one off the shortlist scores least."""
         index, companions, found = source.index, self.companions[source.shared], []
         scored = next((s for s in self._scored if s.shortlist.source is source), None)
         for row in index.pinned:
             if source.allowed[row]:
                 entry = index.entry_at(row)
-                match = companions.of(entry, entry.spans[0], 0.5, {"importance": 1})
+                match = companions.of(entry, entry.spans[0], self._least_score(), {"importance": 1})
                 if scored:
                     rows = scored.shortlist.rows
                     if len(own := ((row <= rows) & (rows < row + len(entry.spans))).nonzero()[0]):
@@ -126,6 +126,11 @@ class Selection:
         keys = {(match.shared, match.entry.key) for match in shown}
         missed = ((scope, m) for scope, m in self.by_points() if (m.shared, m.entry.key) not in keys)
         return [(match, self._reason(scope, match)) for scope, match in islice(missed, count)]
+
+    def _least_score(self) -> float:
+        if not self._scored:
+            return 0.5
+        return ranking.as_score(min(s.points.min().item() for s in self._scored) - 1, self._search.weights)
 
     def _reason(self, scope: int, match: Match) -> str:
         scored = self._scored[scope]
