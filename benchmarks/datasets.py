@@ -27,7 +27,7 @@ _FILLER_CHATS = 20
 
 def available(folder: Path) -> list[str]:
     """The names of the sets that can be loaded."""
-    own = sorted(file.name.partition(".")[0] for file in OWN.glob("*.jsonl*") if file.stem != "forgetting")
+    own = sorted(file.name.partition(".")[0] for file in OWN.glob("*.jsonl*"))
     return own + [
         name for name, (pattern, _) in PUBLIC.items() if _converted(name, folder) or _files(folder, pattern)
     ]

@@ -31,6 +31,7 @@ SEARCHED = {
     ("worth", "note_price"): ((0.05, 0.1, 0.3), ("prefeval", "locomo_facts", "chinese_facts")),
     ("worth", "newer"): ((0.12, 0.17, 0.25), ("everyday", "everyday_long", "in_passing", "task_chats")),
     ("worth", "wide_open"): ((1.5, 2.7, 4.0), ("everyday_long", "locomo_facts", "documents")),
+    ("worth", "blind_words"): ((0.15, 0.25, 0.4), ("chinese_facts", "a few Chinese notes")),
     ("least", "closeness"): ((2.5, 3.0), ("everyday", "prefeval", "shared notes")),
     ("least", "subject"): ((-0.8, -0.5, -0.2), ("everyday", "everyday_long", "prefeval")),
     ("least", "asked"): ((2.0, 3.0, 5.0), ("everyday", "looked up")),

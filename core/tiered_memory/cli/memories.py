@@ -3,6 +3,7 @@
 import io
 import sys
 from contextlib import suppress
+from collections import deque
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Final
 
@@ -150,8 +151,8 @@ def list_(
     whose = options.chosen_scope(scope, all_scopes)
     filters = options.filters(tier, session, where, timezone, since=since, until=until)
     with store.open() as memory:
-        if limit is None:
-            records = list(memory.records(scope=whose, **filters))
+        if limit is None or all_scopes:
+            records = list(deque(memory.records(scope=whose, **filters), limit))
         else:
             records = list(memory.records(scope=whose, limit=limit, newest_first=True, **filters))[::-1]
         if not records and not all_scopes and (hint := options.scope_hint(memory, scope)):
@@ -205,7 +206,8 @@ def forget_about(
             for record in found:
                 note(f"  {record.speaker or record.tier}: {clipped(record.text, 200)}")
             confirm(f"delete the {counted(len(found))} above")
-            found = memory.forget_about(topic, scope=scope)
+            # Only what was shown: on a served store, more may have been said meanwhile.
+            memory.forget([record.id for record in found], scope=scope)
         if not found:
             note(f"Nothing is about that.{options.scope_hint(memory, scope)}")
     report(found, tables.records(found, datetime.now(UTC)), as_json)

@@ -209,8 +209,8 @@ class Profile:
         odds: dict[Known, float] = {}
         for table in filter(None, (self._said, self._stored)):
             found = table.search(vector, facets, models, 3 * _CONSIDERED, since=fact.at + (not fact.noticed))
-            rows = [row for row, later in enumerate(found.facts) if self._may_follow(fact, later)]
-            if rows := rows[:_CONSIDERED]:
+            following = (row for row, later in enumerate(found.facts) if self._may_follow(fact, later))
+            if rows := list(islice(following, _CONSIDERED)):
                 later = [found.facts[row] for row in rows]
                 changed = np.array([_is_change(found.facts[row], found.vectors[row], models) for row in rows])
                 chances = models.replaces(found.vectors[rows], vector, found.overlaps[rows], changed)
@@ -219,10 +219,10 @@ class Profile:
         # Where many later facts are about as alike, the subject is one that recurs, and not one that changed.
         crowd = 1 + _CROWD * sum(sorted(odds.values())[:-_MOST_NEWER])
         successors = {later: odd / (odd + crowd) for later, odd in odds.items()}
-        claim = _noted(fact, changes.claim)
-        alike = [later for later in odds if changes.conflict(claim, _noted(later, changes.claim))]
-        for rival in (*alike, *self.rivals(fact)):
-            successors[rival] = max(successors.get(rival, 0), _CONFLICTING)
+        if (claim := _noted(fact, changes.claim)).mentions:
+            alike = [later for later in odds if changes.conflict(claim, _noted(later, changes.claim))]
+            for rival in (*alike, *self.rivals(fact)):
+                successors[rival] = max(successors.get(rival, 0), _CONFLICTING)
         if sure := self.replaced_by(fact):
             successors[sure] = 1.0
         return sorted(successors.items(), key=lambda pair: (pair[1], pair[0].order), reverse=True)

@@ -85,18 +85,18 @@ class Packer:
         return self._budget - self._used - self._frame
 
     def instruct(self, matches: Iterable[Match], limit: int) -> list[Match]:
-        """Adds instructions, each whole or not at all, in `limit` tokens. Returns those that it left out."""
-        left_out = []
+        """Adds instructions, each whole or not at all, in `limit` tokens. Returns those that it added."""
+        added: list[Match] = []
         for match in matches:
-            frame = 0 if self._chosen else self._costs["instructions"]
-            cost = self._cost(match, match.span, limit - self._used - frame)
-            if cost is None:
-                left_out.append(match)
-            else:
-                self._frame += 0 if self._chosen else self._costs["between"]
+            frame = 0 if added else self._costs["instructions"]
+            if (cost := self._cost(match, match.span, limit - self._used - frame)) is not None:
+                self._frame += 0 if added else self._costs["between"]
                 self._chosen[match.identity] = match, cost
                 self._used += frame + cost
-        return left_out
+                added.append(match)
+            if limit - self._used < _LEAST_LINE:
+                break
+        return added
 
     def pin(self, matches: list[Match], limit: int, *, alone: bool) -> None:
         """Shortest first, so that a long one is cut down rather than crowding out the others."""

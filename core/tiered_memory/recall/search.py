@@ -1,6 +1,6 @@
 """The two ways to recall: the best k memories, or the best that fit in a budget."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from heapq import nlargest
 from itertools import chain, islice
@@ -60,8 +60,7 @@ def fit(scopes: Scopes, search: Search, budget: int, count: TokenCounter) -> tup
     packer = Packer(budget, count, question.terms if question else (), scopes.own.index.line_costs(count))
 
     wishes = _instructions(scopes.in_prompt or scopes.own, selection, search)
-    left_out = packer.instruct(wishes, budget // _INSTRUCTIONS_SHARE)
-    told = {match.entry.key for match in wishes if match not in left_out}
+    told = {match.entry.key for match in packer.instruct(wishes, budget // _INSTRUCTIONS_SHARE)}
     pinned = [match for match in selection.pinned(scopes.own) if match.entry.key not in told]
     packer.pin(
         pinned + [match for match in working if match.entry.pinned], packer.room, alone=question is None
@@ -94,15 +93,14 @@ def in_order(sources: Sequence[Source], search: Search, k: int) -> list[Match]:
     return [match for _, match in islice(selection.by_points(), k)]
 
 
-def _instructions(own: Source, selection: Selection, search: Search) -> list[Match]:
+def _instructions(own: Source, selection: Selection, search: Search) -> Iterator[Match]:
     """The user's, in force: pinned ones first, then the newest. So they are the same from turn to turn."""
-    index, found = own.index, []
-    for rule in own.profile.instructions(search.session, FOREVER if search.as_of is None else search.as_of):
-        if own.allowed[index.rows_of(rule.entry.key).start]:
+    rules = own.profile.instructions(search.session, FOREVER if search.as_of is None else search.as_of)
+    for rule in sorted(rules, key=lambda rule: not rule.entry.pinned):
+        if own.allowed[own.index.rows_of(rule.entry.key).start]:
             match = selection.companions[None].of_fact(rule, 0.5, {"instruction": 1})
-            span = match.span if rule.noticed else whole(match.entry)
-            found.append(replace(match, span=span, is_instruction=True))
-    return sorted(found, key=lambda match: not match.entry.pinned)
+            match.span, match.is_instruction = match.span if rule.noticed else whole(match.entry), True
+            yield match
 
 
 def _working(scratch: Sequence[Entry], search: Search) -> list[Match]:
