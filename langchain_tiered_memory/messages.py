@@ -21,7 +21,7 @@ from langchain_tiered_memory.internals import is_summary
 from tiered_memory import InvalidInputError
 from tiered_memory.conversation.text import Content, text_of
 from tiered_memory.conversation.tools import is_memory_tool
-from tiered_memory.conversation.turns import Part, Said, Turn
+from tiered_memory.conversation.turns import Part, Said, Turn, speaker_of
 
 _INPUT_KEYS: Final = ("input", "question", "query", "message", "human_input", "user_input", "messages")
 _OUTPUT_KEYS: Final = ("answer", "output", "text", "response", "result", "parsed", "messages")
@@ -39,7 +39,7 @@ class _Format:
     def read(self, message: BaseMessage) -> Said:
         role = _role(message)
         return Said(
-            role, text_of(message.content), message.name or None if role == "user" else None, message.id
+            role, text_of(message.content), speaker_of(message.name) if role == "user" else None, message.id
         )
 
     def write(self, said: Said) -> BaseMessage:

@@ -19,9 +19,8 @@ Observation = tuple[str, str]  # a tool's name and its result
 class _Format:
     def read(self, message: ChatMessage) -> Said:
         role = _role(message)
-        return Said(
-            role, text(message), message.additional_kwargs.get("name") or None if role == "user" else None
-        )
+        name = message.additional_kwargs.get("name") if role == "user" else None
+        return Said(role, text(message), core.speaker_of(name))
 
     def write(self, said: Said) -> ChatMessage:
         return ChatMessage(role=said.role, content=said.text)

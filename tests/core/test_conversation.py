@@ -3,6 +3,7 @@ import json
 import threading
 
 import pytest
+from pydantic import BaseModel
 
 from tests.support import bag_of_words, texts
 from tiered_memory import InvalidInputError, ModelError, Settings
@@ -289,6 +290,16 @@ def test_a_new_answer_under_a_turns_id_replaces_the_old_one_unless_the_turn_was_
         ("<think>Hmm.</think>Write `<think>this</think>`.", "Write `<think>this</think>`."),
         ("Reasoning goes between <think> and </think>.", None),
         ("It ends at `</think>`.", None),
+        ("Sure. <think> opens it, and </think> ends it.", None),
+        ("Sure. <think>Hmm.</think>Yes.", "Sure. Yes."),
+        ("Let me look.\n<thinking>Hmm.</thinking>\nYes.", "Let me look.\nYes."),
+        ("The template opened the tag. </think>Yes.", "Yes."),
+        ("<THINK>Hmm.</THINK>Yes.", "Yes."),
+        ("<seed:think>Hmm.</seed:think>Yes.", "Yes."),
+        ("◁think▷Hmm.◁/think▷Yes.", "Yes."),
+        ("<|begin_of_thought|>Hmm.<|end_of_thought|>Yes.", "Yes."),
+        ("<|channel>thought\nHmm.<channel|>Yes.", "Yes."),
+        ("<|channel|>analysis<|message|>Hmm.<|end|><|channel|>final<|message|>Yes.", "Yes."),
         ("Like so:\n```\n<think>Hmm.</think>\n```", None),
         ("Split by a stream: \ud83d" + "\ude00", "Split by a stream: 😀"),
     ],
@@ -297,6 +308,49 @@ def test_an_answer_is_stored_without_its_reasoning(open_memory, answer, kept):
     chat = open_memory().conversation()
     chat.record("Is it cold?", answer)
     assert contents(chat) == ["Is it cold?", kept or answer]
+
+
+def test_a_tool_loop_is_taken_as_openai_s_sdk_leaves_it(open_memory):
+    class Reply(BaseModel):
+        role: str
+        content: str | None = None
+        tool_calls: list
+
+    call = {"role": "assistant", "tool_calls": [{"id": "1"}]}
+    result = {"role": "tool", "content": "4"}
+    items = [{"type": kind} for kind in ("reasoning", "function_call", "function_call_output")]
+    asked, memory = {"role": "user", "content": "Is it cold?"}, open_memory()
+    for steps, sent in (([Reply(**call), result], [call, result]), (items, items)):
+        chat = memory.conversation(scope=str(len(steps)))
+        assert chat.messages([asked, *steps]) == [asked, *sent]
+        chat.record([asked, *steps], "Yes.")
+        assert contents(chat) == ["Is it cold?", "Yes."]
+
+
+def test_an_answer_of_none_is_empty_and_a_blank_name_is_no_name(open_memory):
+    chat = open_memory().conversation()
+    chat.record([{"role": "user", "name": " ", "content": "Hello."}], None)
+    assert contents(chat) == ["Hello.", "[no answer]"]
+
+
+def test_a_message_whose_words_cannot_be_found_is_refused(open_memory):
+    class Foreign(BaseModel):
+        content: str
+
+    for message in ({"role": "user", "parts": [{"text": "Hello."}]}, Foreign(content="Hello.")):
+        with pytest.raises(InvalidInputError, match="must"):
+            open_memory().conversation().record([message], "Hi.")
+
+
+def test_half_an_emoji_is_mended_in_a_history_that_the_caller_keeps(open_memory):
+    def chat(end):
+        return [
+            {"role": "user", "content": [{"type": "text", "text": f"Hi {end}"}]},
+            {"role": "assistant", "content": f"Hello {end}"},
+            {"role": "user", "content": "Bye."},
+        ]
+
+    assert open_memory().conversation().messages(chat("\ud83d")) == chat("\ufffd")
 
 
 def test_the_history_is_trimmed_in_steps(open_memory):

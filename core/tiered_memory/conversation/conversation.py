@@ -109,7 +109,7 @@ class Conversation(Shown):
             )
         return messages
 
-    def record(self, message: Content, answer: Content, *, id: NameLike | None = None) -> list[Record]:
+    def record(self, message: Content, answer: Content | None, *, id: NameLike | None = None) -> list[Record]:
         """Store a finished turn, in one write. `message` is what `messages` was given.
 
         A turn with an `id` is stored once, however often given. A new answer to it replaces the old one.
@@ -122,7 +122,7 @@ class Conversation(Shown):
             keys = [key and digest(key, at - span.start) for at in span[:-1]] + [key]
             asked = [said[at]._replace(id=own) for at, own in zip(span, keys, strict=False)]
             before = [each for each in said[: span.start] if each.role != "system"]
-            return self._record(asked, _text("answer", answer), before or None)
+            return self._record(asked, "" if answer is None else _text("answer", answer), before or None)
         return []
 
     def observe(self, tool: str, result: object) -> Record | None:

@@ -106,7 +106,7 @@ class OpenTurn:
         said = [format.read(message) for message in messages]
         asked, block = self._asked_in(said), self.block
         valid = {at for n, at in enumerate(_replies(said, asked.stop)) if n in self._replies_to_prefix}
-        sent = list(messages)
+        sent = [placement.sendable(message, format) for message in messages]
         for at in {*_replies(said, 0)} - valid:
             sent[at] = placement.without_thinking(sent[at], format)
         if not (block and with_block) or any(block in each.text for each in said[: asked.stop]):

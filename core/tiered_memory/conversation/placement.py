@@ -7,8 +7,10 @@ roles. So by default the block goes at the very end, with the user's message.
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, Literal, Protocol, TypeAlias, TypedDict, TypeVar
 
+from pydantic import BaseModel
+
 from tiered_memory.conversation.text import Content, mended, own_words, part_text, text_of
-from tiered_memory.conversation.turns import NO_ANSWER, Part, Said
+from tiered_memory.conversation.turns import NO_ANSWER, Part, Said, speaker_of
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.recall.prompt import holds_block
 
@@ -45,15 +47,17 @@ class Dicts:
     """Messages as the providers' SDKs take them."""
 
     def read(self, message: dict[str, Any]) -> Said:
-        if not isinstance(message, Mapping) or (role := _ROLES.get(str(message.get("role")))) is None:
+        if not isinstance(message, Mapping) or (role := _role(message)) is None:
             raise InvalidInputError(f"Each message must be a dict whose role is one of: {', '.join(_ROLES)}.")
+        if role == "user" and "content" not in message:
+            raise InvalidInputError('A message from the user must have its text or parts under "content".')
         content = self.content(message)
         kinds = {part.get("type") for part in _parts(content) if isinstance(part, Mapping)}
         if message.get("tool_calls") or "tool_use" in kinds:
             role = "call"
         elif "tool_result" in kinds:
             role = "tool"
-        return Said(role, text_of(content), message.get("name") or None if role == "user" else None)
+        return Said(role, text_of(content), speaker_of(message.get("name")) if role == "user" else None)
 
     def write(self, said: Said) -> dict[str, Any]:
         return {"role": said.role, "content": said.text}
@@ -67,11 +71,15 @@ class Dicts:
 
 def as_dicts(message: Content) -> list[dict[str, Any]]:
     """What `messages` and `record` take: one message's content, or a list of whole messages."""
-    if isinstance(message, list) and any(isinstance(item, Mapping) and "role" in item for item in message):
-        return message
+    if isinstance(message, list) and any(map(_is_message, message)):
+        # A tool loop appends the SDK's own reply objects, which the SDK itself sends in this form.
+        return [
+            each.model_dump(mode="json", exclude_unset=True) if isinstance(each, BaseModel) else each
+            for each in message
+        ]
     if not isinstance(message, str | list):
         raise InvalidInputError(f"message must be a string or a list, not {type(message).__name__}")
-    return [{"role": "user", "content": mended(message) if isinstance(message, str) else message}]
+    return [{"role": "user", "content": message}]
 
 
 def in_system(messages: Sequence[M], format: Format[M], block: str) -> list[M]:
@@ -110,6 +118,16 @@ def without_thinking(message: M, format: Format[M]) -> M:
     return format.with_content(message, kept if kept or format.read(message).role == "call" else NO_ANSWER)
 
 
+def sendable(message: M, format: Format[M]) -> M:
+    """A client cannot encode half an emoji, and one in a history would fail every later request."""
+    if mended(text := format.read(message).text) == text:
+        return message
+    content = format.content(message)
+    return format.with_content(
+        message, mended(content) if isinstance(content, str) else list(map(_mended_part, content))
+    )
+
+
 def without_old_blocks(messages: Sequence[M], format: Format[M]) -> list[M]:
     """Messages that we returned, as they were before we added a block. Callers may hand them back."""
     kept: list[M] = []
@@ -126,6 +144,31 @@ def without_old_blocks(messages: Sequence[M], format: Format[M]) -> list[M]:
         if not was_block:
             kept.append(message)
     return kept
+
+
+def _is_message(item: object) -> bool:
+    """As opposed to a part of one."""
+    return "role" in item if isinstance(item, Mapping) else hasattr(item, "content")
+
+
+def _role(message: Mapping[str, Any]) -> Part | None:
+    if "role" in message:
+        return _ROLES.get(str(message["role"]))
+    return step_role(message)
+
+
+def step_role(item: Mapping[str, Any]) -> Part | None:
+    """OpenAI's Responses API lists reasoning, calls and results among the messages, with no role."""
+    kind = str(item.get("type"))
+    if kind.endswith("_call_output"):
+        return "tool"
+    return "call" if kind == "reasoning" or kind.endswith("_call") else None
+
+
+def _mended_part(part: Any) -> Any:
+    if isinstance(part, Mapping) and (text := part_text(part)):
+        return {**part, "text": mended(text)}
+    return mended(part) if isinstance(part, str) else part
 
 
 def _own_content(content: Content) -> Content:

@@ -8,15 +8,26 @@ from tiered_memory.recall.prompt import holds_block, without_blocks
 
 Content: TypeAlias = str | list[Any]
 
-_TAG: Final = "think|thinking|thought|reasoning"
-_OPENS_WITH_REASONING: Final = re.compile(rf"\s*(<({_TAG})>|\[THINK\])")
+# How models open their reasoning, and how they close it.
+_MARKS: Final = {
+    r"<(?P<tag>(\w{1,20}:)?(think|thinking|thought|reasoning))( [^<>\n]{1,100})?>": r"</(?P=tag)>",
+    r"\[THINK\]": r"\[/THINK\]",  # Mistral
+    r"◁think▷": r"◁/think▷",  # Kimi
+    r"<\|begin_of_thought\|>": r"<\|end_of_thought\|>",
+    r"<\|channel>thought": r"<channel\|>",  # Gemma
+    r"<\|channel\|>analysis": r"<\|channel\|>final<\|message\|>",  # gpt-oss
+}
+_OPENS_WITH_REASONING: Final = re.compile(rf"\s*({'|'.join(_MARKS)})", re.IGNORECASE)
+# Within a sentence, the answer is talking about the tag.
+_PAUSES_TO_REASON: Final = re.compile(r"(\n|[.!?] ?)<think(ing)?>(?! )")
 # Code comes first, so that an answer can show these tags. An unclosed tag is matched too, to stay linear.
 _CODE_OR_REASONING: Final = re.compile(
-    rf"(?P<code>```.*?(```|\Z)|`[^`\n]*`)|(<(?P<tag>{_TAG})>.*?(</(?P=tag)>|\Z)|\[THINK\].*?(\[/THINK\]|\Z))\s*",
-    re.DOTALL,
+    r"(?P<code>```.*?(```|\Z)|`[^`\n]*`)|"
+    + "|".join(rf"{opening}.*?({closing}|\Z)\s*" for opening, closing in _MARKS.items()),
+    re.DOTALL | re.IGNORECASE,
 )
 # Some chat templates write the opening tag themselves, so that the answer holds only the closing one.
-_END_OF_REASONING: Final = re.compile(r"(?<![ `\"'])</think>\s*")
+_END_OF_REASONING: Final = re.compile(r"((?<![ `\"'])|(?<=[.!?] ))</think>\s*")
 
 
 def text_of(content: object) -> str:
@@ -48,7 +59,8 @@ def mended(text: str) -> str:
 
 def without_reasoning(answer: str) -> str:
     """Many open models write their reasoning into the answer, between tags."""
-    if _OPENS_WITH_REASONING.match(answer) or "\n<think>" in answer:
+    pauses = "\n<think>" in answer or ("</think" in answer and _PAUSES_TO_REASON.search(answer))
+    if pauses or _OPENS_WITH_REASONING.match(answer):
         return _CODE_OR_REASONING.sub(lambda found: found["code"] or "", answer).strip()
     if "<think>" not in answer and (end := _END_OF_REASONING.search(answer)):
         return answer[end.end() :]

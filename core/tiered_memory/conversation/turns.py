@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Final, Literal, NamedTuple, TypeAlias
 
-from tiered_memory.conversation.text import own_words, without_reasoning
+from tiered_memory.conversation.text import mended, own_words, without_reasoning
 
 # "call" is a model's message that calls tools. "aside" has the user's role in a prompt, but no user wrote it.
 Part: TypeAlias = Literal["system", "user", "aside", "call", "tool", "assistant"]
@@ -52,6 +52,11 @@ class Turn(NamedTuple):
     def pair(self) -> tuple[Said, Said]:
         """One message from each side, so that the roles of a history always alternate."""
         return Said("user", self.question or NO_TEXT), Said("assistant", self.reply or NO_ANSWER)
+
+
+def speaker_of(name: object) -> str | None:
+    """A message's `name` is often whatever a user typed, and a blank one must not fail the turn."""
+    return None if name is None else mended(str(name)).strip() or None
 
 
 def as_turns(messages: Iterable[Said]) -> list[Turn]:
