@@ -6,7 +6,7 @@ from typing import Final
 
 from llama_index.core.llms import ChatMessage
 
-from llama_index_tiered_memory import turns
+from llama_index_tiered_memory import internals, turns
 from llama_index_tiered_memory.retriever import trace
 from llama_index_tiered_memory.turns import FORMAT, Exchange, Observation
 from tiered_memory import Conversation
@@ -45,6 +45,8 @@ class Chat:
 
     def put(self, messages: Sequence[ChatMessage], observations: list[Observation] | None = None) -> None:
         messages = turns.copies(without_old_blocks(messages, FORMAT))
+        if self._open and self._turn and messages and internals.is_empty_stream(messages[-1]):
+            messages[-1] = FORMAT.write(Said("assistant", ""))
         self._instructions += filter(turns.is_system, messages)
         if first := next((said for said in turns.read(messages) if said.role != "system"), None):
             self._finished = None

@@ -57,6 +57,11 @@ def is_code_result(text: str) -> bool:
     return text.startswith(_CODE_RESULT)
 
 
+def is_empty_stream(message: ChatMessage) -> bool:
+    """For a stream with no chunks, `FunctionAgent` puts a default message, which has the user's role."""
+    return message == ChatMessage()
+
+
 def react_answer(trace: str) -> str | None:
     """`ReActAgent` puts its whole trace into memory, and in that the last thought leads to the answer."""
     if not trace.startswith("Thought: ") or (last := trace.rfind("\nAnswer: ")) < 0:

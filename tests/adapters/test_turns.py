@@ -179,6 +179,14 @@ def test_reasoning_and_broken_emoji_are_not_stored(make, store):
     assert stored(store) == turn("Is it cold?", "Yes, 4 degrees.") + turn("Off I go \ufffd", "Enjoy \ufffd")
 
 
+def test_an_agent_s_stream_with_no_chunks_is_an_empty_answer(store):
+    script = Script(" ")  # the scripted model streams words, and this has none
+    bot = bots.function_agent(store, script, scope="ana")
+    bot.ask("I keep bees.")
+    bot.ask("Hello?")
+    assert stored(store) == [("user", "I keep bees."), *turn("Hello?", "Noted.")]
+
+
 @pytest.mark.parametrize("make", EVERY_WAY_TO_RECORD)
 def test_the_roles_alternate_after_an_empty_answer_or_a_bare_picture(make, store):
     script = Script("", "A cat.")
