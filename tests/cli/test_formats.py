@@ -79,6 +79,39 @@ def test_chats_that_name_their_users_stay_apart(load):
     assert [note.scope for note in load("\n".join(map(json.dumps, chats)))] == ["al", "bo"]
 
 
+@pytest.mark.parametrize("key", ["conversation", "chat"])
+def test_each_line_s_chat_is_a_session_whatever_its_key(load, key):
+    notes = load("\n".join([json.dumps({key: [{"role": "user", "content": "Hi"}]})] * 2))
+    assert len({note.session for note in notes}) == len({note.id for note in notes}) == 2
+
+
+@pytest.mark.parametrize("key", ["conversation_id", "thread_id", "chat_id"])
+def test_a_chat_s_own_id_and_date_are_kept(load, key):
+    hi = {"role": "user", "content": "Hi"}
+    assert [note.session for note in load([hi | {key: "a"}, hi | {key: 7}])] == ["a", "7"]
+    first, second = load({key: "a", "created_at": MAY_2, "messages": [hi, hi | {"timestamp": MAY_2 + 60}]})
+    assert (first.session, first.at, second.at) == ("a", AT, AT + timedelta(minutes=1))
+
+
+def test_gemini_s_parts_and_the_responses_api_s_items_are_read(load):
+    parts = [{"text": "Hm", "thought": True}, {"function_call": {}, "text": None}, {"text": "Yes"}]
+    gemini = [{"role": "user", "parts": ["Cold?"]}, {"role": "model", "parts": parts}]
+    steps = [{"type": kind} for kind in ("reasoning", "function_call", "function_call_output")]
+    responses = [{"role": "user", "content": "Cold?"}, *steps, {"role": "assistant", "content": "Yes"}]
+    assert said(load(gemini)) == said(load(responses)) == [("user", "Cold?"), ("assistant", "Yes")]
+
+
+def test_llama_index_s_named_speaker_is_kept(load):
+    message = LlamaMessage(content="I sail", additional_kwargs={"name": "Lea"})
+    assert said(load([message.model_dump()])) == [("Lea", "I sail")]
+
+
+def test_half_an_emoji_in_another_store_s_memory_is_mended(load):
+    entity = {"type": "entity", "name": "Jo", "entityType": "person", "observations": ["Rows \ud83d"]}
+    for item in (entity, {"memory": "Jo: Rows \ud83d"}):
+        assert [note.text for note in load([item])] == ["Jo: Rows \ufffd"]
+
+
 def test_mem0_s_fields_are_kept(load):
     fields = dict(user_id="al", agent_id="bot", run_id="r1", role="user", metadata={"topic": "home"})
     memory = from_mem0("Bergen", updated_at="2025-04-01T10:00:00-07:00", **fields)

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any, Final, NamedTuple
 
+from tiered_memory.conversation.placement import step_role
 from tiered_memory.conversation.text import own_words, without_reasoning
 from tiered_memory.engine.operations import Remember
 from tiered_memory.entry import Role, digest
-from tiered_memory.importing.objects import Item
+from tiered_memory.importing.objects import SESSION_KEYS, TIME_KEYS, Item
 from tiered_memory.importing.reading import FORMATS, Reading, refusal
 from tiered_memory.records import Tier
 
@@ -62,8 +63,8 @@ def turns(chats: Iterable[Chat], reading: Reading) -> Iterator[Remember]:
                 "scope": message.first("scope", "user_id"),
                 "tier": reading.tier or Tier.EPISODIC,
                 "speaker": named or speaker,
-                "session": message.first("session", "session_id") or session,
-                "at": message.time("at", "timestamp", "created_at", order=reading.date_order),
+                "session": message.first(*SESSION_KEYS) or session,
+                "at": message.time(*TIME_KEYS, order=reading.date_order),
                 "metadata": message.get("metadata"),
             }
             yield reading.memory(message.place, fields, {"role": role})
@@ -91,13 +92,17 @@ def is_chat_store(item: Item) -> bool:
 
 def chat_stores(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
     """Lists of messages by key, such as LlamaIndex's SimpleChatStore. Each key is a session."""
+    seen = Counter[str]()
     for store in map(_keyed, items):
-        if len(keys := [key for key in store if store[key]]) > 1:
-            reading.warn(
-                f"The chat store has {len(keys):,} keys ({', '.join(keys):.100}), which become sessions "
-                "of one scope. If they are different people, save a file for each, with its own scope."
-            )
-        yield from turns((Chat(map(_plain, store.each(key)), key) for key in keys), reading)
+        for key in (key for key in store if store[key]):
+            seen[key] += 1  # a key that comes again, on another line, is another chat
+            name = key if seen[key] == 1 else f"{key} ({seen[key]})"
+            yield from turns([Chat(map(_plain, store.each(key)), name)], reading)
+    if len(seen) > 1:
+        reading.warn(
+            f"The chat store has {len(seen):,} keys ({', '.join(seen):.100}), which become sessions "
+            "of one scope. If they are different people, save a file for each, with its own scope."
+        )
 
 
 def chatgpt(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
@@ -174,8 +179,13 @@ def _plain(message: Item) -> Item:
         case {"role": role, "blocks": list(blocks)} if "content" not in message:  # LlamaIndex
             parts = [block | {"type": block.get("block_type")} for block in blocks if isinstance(block, dict)]
             changes = {"role": "assistant" if role == "chatbot" else role, "content": parts}
+            changes["name"] = message.inner("additional_kwargs").get("name")
+        case {"role": _, "parts": list(parts)} if "content" not in message:  # Gemini
+            changes = {"content": [part for part in parts if _is_shown_text(part)]}
         case {"role": _}:
             return message
+        case _ if step_role(message):
+            changes = {"role": "tool", "content": None}
         case {"type": str(kind), "data": {"content": _} as fields}:  # LangChain's messages_to_dict
             changes = _from_langchain(kind, fields)
         case {"lc": 1, "id": [*_, str(kind)], "kwargs": {"content": _} as fields}:  # its dumps
@@ -185,6 +195,10 @@ def _plain(message: Item) -> Item:
         case _:
             return message
     return Item(message | changes, message.place)
+
+
+def _is_shown_text(part: object) -> bool:
+    return not isinstance(part, dict) or bool(part.get("text") and not part.get("thought"))
 
 
 def _from_langchain(kind: str, fields: Mapping[str, Any]) -> dict[str, Any]:

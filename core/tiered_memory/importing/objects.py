@@ -15,8 +15,11 @@ from tiered_memory.importing.values import DateOrder, read_field
 _CHUNK: Final = 2**20  # characters
 _LONGEST_TOKEN: Final = 12  # the two escapes of one emoji
 _NOT_BLANK: Final = re.compile(r"\S")
-_LISTS: Final = ("results", "memories", "messages", "items", "conversations")  # where a wrapper holds items
-_INHERITED: Final = ("scope", "user_id", "session", "session_id")
+# Where a wrapper holds its items.
+_LISTS: Final = ("results", "memories", "messages", "items", "conversations", "conversation")
+SESSION_KEYS: Final = ("session", "session_id", "conversation_id", "thread_id", "chat_id")
+TIME_KEYS: Final = ("at", "timestamp", "created_at")
+_INHERITED: Final = (("scope",), ("user_id",), SESSION_KEYS, TIME_KEYS)
 _ADVICE: Final = {
     "'": "Write it with json.dump, not print",
     "/": "Remove the comments",
@@ -82,8 +85,10 @@ def _unwrapped(value: object, place: str, group: object, reading: Reading) -> It
         return
     if wrapper.get("next"):
         reading.warn('This is one page of several: its "next" is set. Save and import the other pages too.')
-    for item in wrapper.each(key):  # the items take the wrapper's word for whose they are
-        item |= {name: wrapper[name] for name in _INHERITED if name in wrapper and item.first(name) is None}
+    for item in wrapper.each(key):  # the items take the wrapper's word for whose they are, and when
+        for names in _INHERITED:
+            if item.first(*names) is None:
+                item |= {name: wrapper[name] for name in names if name in wrapper}
         yield item
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Final
 
 from tiered_memory import items as store_items
+from tiered_memory.conversation.text import mended
 from tiered_memory.engine.operations import Marks, Remember
 from tiered_memory.errors import InvalidInputError, MemoryRefusedError
 from tiered_memory.importing.objects import Item
@@ -32,7 +33,7 @@ def mem0(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
             reading.skipped["past the expiration date"] += 1
             continue
         fields = {
-            "text": text,
+            "text": mended(text),
             "id": item.get("id"),
             "scope": scope,
             "session": item.first("run_id"),
@@ -67,7 +68,7 @@ def graph(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
                         'and a relation has a "from", a "to" and a "relationType"',
                     )
             for text in texts:
-                yield reading.memory(part.place, {"text": text, "metadata": metadata}, _BY_MODEL)
+                yield reading.memory(part.place, {"text": mended(text), "metadata": metadata}, _BY_MODEL)
 
 
 def is_langgraph_item(item: Item) -> bool:
