@@ -9,6 +9,8 @@ import pytest
 from tests.support import bag_of_words, run_python
 from tiered_memory import TieredMemory
 from tiered_memory.cli import main
+from tiered_memory.cli.terminal import _reason
+from tiered_memory.recall.match import SIGNALS
 
 TEA, JAZZ, STEAK = "Alice drinks green tea", "Alice plays jazz piano", "Bob eats rare steak"
 HOSTILE = "[bold red]tea[/] :smile: \x1b[2J\x9b31m \u202eevil\r\nrow\x07"
@@ -129,6 +131,14 @@ def test_explain_shares_the_score_among_the_signals(filled):
     shares = {signal: int(share) for signal, share in re.findall(r"^ +(\w+) +(\d+)% ", out, re.MULTILINE)}
     assert TEA in out and "id drink" in out and "similarity 0.7" in out
     assert {"meaning", "words"} <= set(shares) and sum(shares.values()) == pytest.approx(100, abs=4)
+
+
+def test_explain_says_what_each_signal_means(cli, open_memory):
+    with open_memory(cli.store) as memory:
+        memory.remember(TEA, tier="semantic")
+        [hit] = memory.recall(TEA)
+    assert _reason("newer", hit) == "the newer value of a fact that is shown"
+    assert all(_reason(signal, hit) for signal in (*SIGNALS, "instruction"))
 
 
 def test_history_and_as_of_show_earlier_values(filled):

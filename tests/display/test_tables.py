@@ -55,6 +55,16 @@ def test_hits_show_tier_age_score_and_why(memory, clock):
     assert Page(memory.recall("green tea", scope="alice", k=0)).text == "0 memories recalled"
 
 
+def test_a_hit_that_counted_no_use_is_not_shown_as_new(memory, clock):
+    day = f"{memory.get('drink', scope='alice').at:%Y-%m-%d}"
+    clock.advance(days=3)
+    assert Page(memory.explain("green tea", scope="alice")).column("date")[0] == day
+    assert Page(memory.recall("green tea", scope="bob", shared=["alice"])).column("date") == [day]
+    memory.remember("Bob grows green tea", scope="bob")
+    ages = Page(memory.recall("green tea", scope="bob", shared=["alice"])).column("age")
+    assert sorted(ages) == ["3 d", "now"]
+
+
 def test_a_context_shows_the_tokens_used_and_the_prompt(memory):
     context = memory.context("green tea", scope="alice", budget=80)
     page = Page(context)

@@ -2,8 +2,8 @@
 
 import io
 import sys
-from contextlib import suppress
 from collections import deque
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Final
 

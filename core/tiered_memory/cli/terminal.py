@@ -144,6 +144,9 @@ def _reason(signal: str, hit: "Hit") -> str:
     return {
         "meaning": f"similarity {hit.similarity:.2f} to the question",
         "words": "shares words with the question",
+        "fact": "a lasting fact, on a subject that the question needs",
+        "newer": "the newer value of a fact that is shown",
+        "instruction": "a standing instruction",
         "neighbours": "the turns around it match",
         "date": "near the date that the question names",
         "speaker": f"the question names {hit.speaker}",

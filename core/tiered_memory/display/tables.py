@@ -8,7 +8,7 @@ from typing import Final, NamedTuple, TypeAlias
 
 from tiered_memory.display.wording import age, counted, moment, shares
 from tiered_memory.events import Consolidation
-from tiered_memory.records import Context, Fact, Hit, Hits, Miss, Record
+from tiered_memory.records import Context, Explanation, Fact, Hit, Hits, Miss, Record
 
 UNSCOPED: Final = "(no scope)"
 EMPTY_SCOPE: Final = "Nothing recalled: this scope is empty"
@@ -64,17 +64,19 @@ def profile(facts: Sequence[Fact]) -> Table:
     return Table(f"{counted(len(facts), 'thing', 'things')} known", rows, len(facts))
 
 
-def _hit_rows(found: Sequence[Hit]) -> Iterable[Row]:
+def _hit_rows(found: Sequence[Hit], *, were_used: bool = True) -> Iterable[Row]:
+    """A recall's time is known only from the uses that it counted, and a shared memory counts none."""
+    now = max((hit.accessed_at for hit in found if were_used and hit.accessed_at), default=None)
     if len({hit.scope for hit in found}) == 1:
-        return map(hit_row, found)
-    return ({"scope": hit.scope or UNSCOPED, **hit_row(hit)} for hit in found)
+        return (hit_row(hit, now) for hit in found)
+    return ({"scope": hit.scope or UNSCOPED, **hit_row(hit, now)} for hit in found)
 
 
-def hit_row(hit: Hit) -> Row:
+def hit_row(hit: Hit, now: datetime | None = None) -> Row:
     return {
         "memory": _said(hit, hit.excerpt),
         "tier": _tier(hit),
-        "age": age(hit.at, hit.accessed_at or hit.at),  # a hit was last accessed when it was recalled
+        **({"age": age(hit.at, now)} if now else {"date": f"{hit.at:%Y-%m-%d}"}),
         "score": Meter(f"{hit.score:.2f}", hit.score),
         "why": " · ".join(
             f"{signal} {share:.0%}" for signal, share in shares(hit.why).items() if share >= _MAIN_REASON
@@ -86,7 +88,8 @@ def context(block: Context) -> Table:
     if not block.text and block._scope_is_empty:
         return Table(EMPTY_SCOPE, (), 0)
     used = f"{counted(len(block.hits))} in {block.tokens:,} of {block.budget:,} tokens"
-    return Table(Meter(used, block.tokens / (block.budget or 1)), _hit_rows(block.hits), len(block.hits))
+    rows = _hit_rows(block.hits, were_used=not isinstance(block, Explanation))
+    return Table(Meter(used, block.tokens / (block.budget or 1)), rows, len(block.hits))
 
 
 def records(listed: Sequence[Record], now: datetime) -> Table:
