@@ -33,7 +33,9 @@ def fit_words(corpus):
     texts = list(corpus.labels)
     counts = Counter(word for text in corpus.written for word in set(wording.tokens(text)))
     common = frozenset(sorted(counts, key=lambda word: (-counts[word], word))[:COMMON_WORDS])
-    seen = Counter(name for text in corpus.written for name in wording.features(text, common))
+    seen = Counter()
+    for text in corpus.written:
+        seen.update(wording.features(wording.tokens(text), common, lasts=wording.is_lasting(text)))
     names = sorted(name for name, count in seen.items() if count > 1)
     reader = wording.Wording.of(common, names, {})
     rows = [reader.row(text) for text in texts]
@@ -86,7 +88,7 @@ def subset(corpus):
             groups[OTHERS, *map(labels.get, ("statement", "request", "forget"))].append(text)
     chosen = set()
     for (count, *_), texts in groups.items():
-        chosen.update(chance.sample(texts, min(max(count, len(texts) // 10), len(texts) // 3)))
+        chosen.update(chance.sample(texts, min(max(count, len(texts) // 12), len(texts) // 3)))
     for old, new, _ in chance.sample([pair for pair in corpus.pairs if pair[2]], CHANGES):
         chosen.update((old, new))
     return sorted(chosen)

@@ -5,7 +5,7 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator
-from typing import Any, Concatenate, Final, ParamSpec, TypeVar
+from typing import Any, Concatenate, Final, Generic, ParamSpec, TypeVar
 
 Owner = TypeVar("Owner")
 Arguments = ParamSpec("Arguments")
@@ -14,6 +14,17 @@ Result = TypeVar("Result")
 _SPELL: Final = 0.01  # seconds of work before giving way
 _LONGEST_PAUSE: Final = 0.04
 _RECENTLY: Final = 2.0
+
+
+class once(Generic[Owner, Result]):
+    """Like `cached_property`, which on Python 3.11 makes every object wait while one works its value out."""
+
+    def __init__(self, work: Callable[[Owner], Result]) -> None:
+        self._work = work
+
+    def __get__(self, instance: Owner, owner: object) -> Result:
+        value = vars(instance)[self._work.__name__] = self._work(instance)
+        return value
 
 
 def in_thread(

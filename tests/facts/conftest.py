@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from tiered_memory.entry import FOREVER, Entry
+from tiered_memory.facts.nearby import Nearby
 from tiered_memory.facts.noticing import notice
 from tiered_memory.facts.profile import Profile
 from tiered_memory.models.embedder import as_embedder
@@ -43,7 +44,8 @@ class Chat:
         return [listed.fact.text for listed in self.profile.listing(now=0)]
 
     def newer(self, fact, at=FOREVER):
-        return self.profile.successors(fact, at, weights.shipped().worth["newer"])
+        nearby = Nearby(self.profile, self.read(fact.text))
+        return nearby.successors(fact, at, weights.shipped().worth["newer"])
 
     def instructions(self, session="another"):
         return [rule.text for rule in self.profile.instructions(session)]
@@ -52,7 +54,8 @@ class Chat:
         return self.profile.read(text, self.embedder.query(text))
 
     def most_needed_for(self, text):
-        return max(self.profile.bearing_on(self.read(text)), key=lambda bearing: bearing.subject).fact.text
+        nearby = Nearby(self.profile, self.read(text))
+        return nearby.facts[nearby.subjects.argmax()].text
 
 
 @pytest.fixture

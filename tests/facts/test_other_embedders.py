@@ -51,7 +51,7 @@ def test_a_store_with_no_chat_fits_nothing(new_chat, cache):
     model = Hosted()
     chat = new_chat(model)
     chat.store("User is allergic to shellfish."), chat.store("Der Schlüssel liegt unter dem Blumentopf.")
-    assert len(chat.profile.bearing_on(chat.read("What should we cook tonight?"))) == 2
+    assert len(chat.profile.nearest(chat.read("What should we cook tonight?"), 48).facts) == 2
     assert model.count < 10
     assert not cache.exists()
 

@@ -216,4 +216,5 @@ def test_many_small_changes_give_what_one_load_gives(chat):
     for built in profile, Profile(chat.embedder).changed(held.values()):
         chat.profile = built
         assert sorted(chat.listed()) == sorted(entry.text for entry in held.values())
-        assert chat.profile.bearing_on(chat.read("Which bread can I eat?"))[0].fact.id == "7"
+        nearby = chat.profile.nearest(chat.read("Which bread can I eat?"), 48)
+        assert nearby.facts[nearby.cosines.argmax()].id == "7"

@@ -201,3 +201,15 @@ def test_forgetting_the_turns_between_two_makes_them_neighbours(open_memory, for
     question, answer = memory.recall("Which book?", threshold=0)
     assert (question.text, answer.text) == ("Which book?", "Middlemarch.")
     assert answer.why["neighbours"] > 0
+
+
+def test_a_search_with_a_turns_own_text_gives_that_turn_first(memory):
+    turns = [
+        ("Ana", "Hey Ben! How was the walking trip?"),
+        ("Ben", "Wet. I lost a boot in a bog near the summit."),
+        ("Ana", "Oh no. I spent the weekend painting the hall."),
+        ("assistant", "Masking tape gives a cleaner edge."),
+    ]
+    memory.remember([{"speaker": who, "text": text} for who, text in turns], tier="episodic", session="chat")
+    for _, text in turns:
+        assert memory.recall(text)[0].text == text

@@ -128,8 +128,8 @@ def _known(engine: Engine, snapshot: Snapshot, turn: Sequence[Entry]) -> dict[st
     """The facts nearest to a turn: stored ones first, then noticed ones that nothing was learned from."""
     engine.check_embedder_of(snapshot)
     profile, text = profile_of(engine, snapshot), turn[0].text[:_MOST_CHARACTERS]
-    near = profile.bearing_on(profile.read(text, engine.options.embedder.query(text)), _KNOWN_FACTS)
-    facts = [bearing.fact for bearing in sorted(near, key=lambda bearing: -bearing.cosine)]
+    near = profile.nearest(profile.read(text, engine.options.embedder.query(text)), _KNOWN_FACTS)
+    facts = [near.facts[row] for row in (-near.cosines).argsort(kind="stable")]
     facts = [
         fact for fact in facts if snapshot.get(fact.entry.id) and fact.entry.id not in {e.id for e in turn}
     ]

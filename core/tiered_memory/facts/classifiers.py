@@ -26,6 +26,7 @@ from tiered_memory.models.embedder import Embedder, same_embedder
 
 EXAMPLES = FITTED / "examples.npz"
 _RETRY_SECONDS = 600
+_ROUGH_SLOPE = 3.0  # with no fitted models, the log odds between unrelated vectors and equal ones
 
 # Each row says one thing three ways with no word in common: twice in English, then in another language.
 _PROBES = (
@@ -76,23 +77,22 @@ class Classifiers:
         needed: Vectors = softmax(self._centred(vectors) @ self.fitted["needs"]) @ self.fitted["related"]
         return np.sqrt(needed)
 
-    def lift(self, vectors: Vectors, needs: Vectors) -> Vectors:
+    def lift(self, facets: Vectors, needs: Vectors) -> Vectors:
         """For each fact, the logarithm of how much likelier than chance it is to be on a needed facet."""
         if self.fitted is None or not needs.any():
-            return np.zeros(len(vectors), np.float32)
-        lift: Vectors = np.log(len(needs) * np.square(self.facets(vectors)) @ np.square(needs) + 0.05)
+            return np.zeros(len(facets), np.float32)
+        lift: Vectors = np.log(len(needs) * np.square(facets) @ np.square(needs) + 0.05)
         return lift
 
-    def replaces(self, new: Vectors, old: Vectors, overlaps: Vectors, changes: Vectors) -> Vectors:
-        """For each of some newer facts, the probability that it replaces an older one."""
+    def replacing(self, vectors: Vectors, facets: Vectors) -> tuple[Vectors, float]:
+        """For each pair of facts, the log odds that one replaces the other, and what words of change add."""
         if self.fitted is None:
-            rough: Vectors = np.clip(new @ old, 0, 1) * (0.5 + changes)
-            return np.minimum(rough, 1)
-        units = self._centred(np.vstack([old, new]))
-        units /= np.linalg.norm(units, axis=1, keepdims=True)
-        return softmax(
-            fitting.pair_inputs(units[1:] @ units[0], overlaps, changes) @ self.fitted["replaces"]
-        )[:, 1]
+            return _ROUGH_SLOPE * (vectors.dot(vectors.T) - 1), _ROUGH_SLOPE / 2
+        units = self._centred(vectors)
+        units /= np.sqrt(np.vecdot(units, units))[:, None]
+        # In the order of `fitting.pair_inputs`.
+        meaning, subject, change, base = np.diff(self.fitted["replaces"])[:, 0].tolist()
+        return meaning * units.dot(units.T) + subject * facets.dot(facets.T) + base, change
 
     def _centred(self, vectors: Vectors) -> Vectors:
         assert self.fitted is not None

@@ -56,10 +56,11 @@ def softmax(logits: Vectors) -> Vectors:
 
 def inputs(centred: Vectors, signs: Any, logits: Vectors | None = None) -> Vectors:
     """What a model reads of some texts: their vectors, their cues and, if given, what their words say."""
-    extra = [np.asarray(signs, np.float32), np.ones((len(centred), 1), np.float32)]
-    if logits is not None:
-        extra.append((logits - logits.mean(1, keepdims=True)) / _UNPENALISED)
-    return np.hstack([centred, np.hstack(extra) * np.float32(_UNPENALISED if logits is not None else 1)])
+    extra = np.array([(*own, 1) for own in signs], np.float32)
+    if logits is None:
+        return np.concatenate([centred, extra], 1)
+    said = logits - logits.sum(1, keepdims=True) / logits.shape[1]
+    return np.concatenate([centred, extra * np.float32(_UNPENALISED), said], 1)
 
 
 def pair_inputs(cosines: Vectors, overlaps: Vectors, changes: Any) -> Vectors:

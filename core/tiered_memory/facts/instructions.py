@@ -1,6 +1,5 @@
 """Which instructions are in force: the user's until replaced or withdrawn, and the application's own."""
 
-import functools
 import re
 
 from tiered_memory.entry import Entry
@@ -10,8 +9,9 @@ from tiered_memory.facts.orders import is_directive, may_be_standing
 from tiered_memory.facts.sentences import LONGEST
 from tiered_memory.facts.table import Known, Table
 from tiered_memory.facts.wishes import Wish, wish
-from tiered_memory.facts.wording import LASTING, is_foreign, wording
+from tiered_memory.facts.wording import is_foreign, is_lasting, wording
 from tiered_memory.records import Tier
+from tiered_memory.threads import once
 
 _MOST_RULES = 200  # the newest: far more than fit in a prompt
 _SAME_RULE = 0.45  # the cosine of a withdrawal and its instruction, when they share no word
@@ -28,7 +28,7 @@ def is_instruction(entry: Entry) -> bool:
     if entry.by_model or (entry.speaker and entry.speaker != "system" and not is_user(entry)):
         return False
     text = entry.text[:LONGEST]
-    if not entry.pinned and not (entry.tier is Tier.PROCEDURAL and LASTING.search(text)):
+    if not entry.pinned and not (entry.tier is Tier.PROCEDURAL and is_lasting(text)):
         return False
     if entry.pinned and (is_directive(text) or (is_foreign(text) and _opens_lasting(text))):
         return True  # pinning makes an order last
@@ -40,7 +40,7 @@ def is_instruction(entry: Entry) -> bool:
 
 def _opens_lasting(text: str) -> bool:
     """As "Antworte immer..." and "Siempre responde..." do."""
-    return bool(LASTING.search(" ".join(text.split()[:2])[:20]))
+    return is_lasting(" ".join(text.split()[:2])[:20])
 
 
 class Rules:
@@ -64,14 +64,14 @@ class Rules:
 
     def in_role_play(self, fact: Known) -> bool:
         """Whether it was said in a game of make-believe that an earlier message began."""
-        for game in self._games:
+        for game in self.games:
             if game.entry.session == fact.entry.session and game.order < fact.order:
                 ended = self._ended.get(game)
                 if fact.at < game.at + _LONGEST_GAME and not (ended and ended.order < fact.order):
                     return True
         return False
 
-    @functools.cached_property
+    @once
     def _in_order(self) -> list[Known]:
         """Standing instructions are counted apart, so that no number of personas can crowd one out."""
         rules = sorted(self.table, key=lambda rule: rule.order)
@@ -79,11 +79,11 @@ class Rules:
         lasting = [rule for rule in rules if rule.kind != SESSION_RULE][-_MOST_RULES:]
         return sorted(passing + lasting, key=lambda rule: rule.order)
 
-    @functools.cached_property
-    def _games(self) -> list[Known]:
+    @once
+    def games(self) -> list[Known]:
         return [rule for rule in self._in_order if rule.kind == SESSION_RULE and _ROLE_PLAY.search(rule.text)]
 
-    @functools.cached_property
+    @once
     def _ended(self) -> dict[Known, Known]:
         """Each rule that no longer holds, and the later one that ended it."""
         ended: dict[Known, Known] = {}

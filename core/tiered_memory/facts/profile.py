@@ -1,11 +1,9 @@
 """What is known of the people in one scope: their facts, what replaced what, and their instructions."""
 
-import functools
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,26 +13,16 @@ from tiered_memory.facts.classifiers import Classifiers, classifiers
 from tiered_memory.facts.instructions import Rules, is_instruction
 from tiered_memory.facts.noticing import FACT, INSTRUCTION, SURE, WITHDRAWAL
 from tiered_memory.facts.requests import Request, read_request
-from tiered_memory.facts.sentences import LONGEST
-from tiered_memory.facts.table import Known, Table, fact_id
+from tiered_memory.facts.table import Found, Known, Table, fact_id
 from tiered_memory.models.embedder import Embedder
 from tiered_memory.records import Tier
+from tiered_memory.threads import once
 
-__all__ = ["Bearing", "Known", "Listed", "Profile", "fact_id"]
+__all__ = ["Known", "Listed", "Profile", "fact_id"]
 
-T = TypeVar("T")
-
-_MOST_NEWER = 2
-_CROWD = 3
-_CONFLICTING = 0.8  # two homes, or two employers, with no word of a change
-_CONSIDERED = 8  # later facts that are weighed as an older one's successor
+_MOST_RIVALS = 2
+_CONSIDERED = 8  # later values of a subject that are compared with an older one
 _SAME_SUBJECT = 0.8  # the least overlap of facets, so that "we moved to Postgres" is no new home
-
-
-class Bearing(NamedTuple):
-    fact: Known
-    cosine: float
-    subject: float  # 0 if its facets are those that the request needs only as often as chance would have it
 
 
 class _Value(NamedTuple):
@@ -58,7 +46,6 @@ class Profile:
         self._stored = Table()  # the application's memories
         self._stored_rules: tuple[Known, ...] = ()  # those of them that are instructions
         # What has been worked out so far. Every message asks for much the same.
-        self._successors: dict[Known, list[tuple[Known, float]]] = {}
         self._replacements: dict[Known, Known | None] = {}
 
     def changed(self, puts: Iterable[Entry], removes: Iterable[str] = ()) -> "Profile":
@@ -75,7 +62,7 @@ class Profile:
                 gone.add(entry.id)
             for fact, vector in _known(entry):
                 table = 2 if not fact.noticed else 0 if fact.kind == FACT else 1
-                if (vector := self._vector(fact) if vector is None else vector) is not None:
+                if (vector := self.vector(fact) if vector is None else vector) is not None:
                     facts[table].append(fact)
                     vectors[table].append(vector)
         if not gone and not any(facts):
@@ -111,37 +98,30 @@ class Profile:
     def read(self, text: str, vector: Vectors) -> Request:
         return read_request(text, vector, self._embedder, chat=self._has_chat)
 
-    def bearing_on(self, request: Request, limit: int = 64) -> list[Bearing]:
-        """The noticed facts nearest to a request, then the application's nearest memories."""
-        models = self._models
-        found = (
-            table.search(request.vector, request.facets, models, limit)
-            for table in (self._said, self._stored)
-            if table
-        )
-        return [
-            Bearing(*row)
-            for facts, vectors, cosines, _ in found
-            for row in zip(
-                facts, cosines.tolist(), models.lift(vectors, request.facets).tolist(), strict=True
-            )
-            if not row[0].noticed or self._stands(row[0])
-        ]
+    def nearest(self, request: Request, limit: int) -> Found:
+        """So many of the noticed facts that are nearest to a request, and then of the application's."""
+        parts = [table.search(request, self.models, limit) for table in (self._said, self._stored) if table]
+        if not parts:
+            nothing = np.empty((0, len(request.vector)), np.float32)
+            return Found([], nothing, nothing[:, 0], self.models.facets(nothing))
+        found = Found.joined(parts)
+        if not self._rules.games:
+            return found
+        return found.only([row for row, f in enumerate(found.facts) if not f.noticed or self._stands(f)])
 
-    def successors(self, fact: Known, at: int, least: float) -> list[Known]:
-        """Later facts of the same speaker, each at least this likely to replace this one, likeliest first."""
-        if fact.kind != FACT:
-            return []
-        if fact not in self._successors:
-            self._successors[fact] = self._find_successors(fact)
-        found = (later for later, chance in self._successors[fact] if later.at <= at and chance >= least)
-        return list(islice(found, _MOST_NEWER))
+    def vector(self, fact: Known) -> Vectors | None:
+        tables = (self._said, self._rules.table) if fact.noticed else (self._stored,)
+        return next((vector for table in tables if (vector := table.vector(fact.id)) is not None), None)
+
+    @property
+    def models(self) -> Classifiers:
+        return classifiers(self._embedder, fit=self._has_chat)
 
     def rivals(self, fact: Known, at: int = FOREVER) -> list[Known]:
         """The latest successors whose words give another value for what people mostly have one of."""
-        mentions = _noted(fact, changes.claim).mentions if fact.kind == FACT else ()
+        mentions = fact.claim.mentions if fact.kind == FACT and self._said else ()
         found = {new.fact for mention in mentions for new in self._other_values(fact, *mention)}
-        return sorted((later for later in found if later.at <= at), key=lambda f: f.order)[-_MOST_NEWER:]
+        return sorted((later for later in found if later.at <= at), key=lambda f: f.order)[-_MOST_RIVALS:]
 
     def replaced_by(self, fact: Known, at: int = FOREVER) -> Known | None:
         """What had surely taken its place by then: a later statement, or the application's correction."""
@@ -184,14 +164,6 @@ class Profile:
     def _has_chat(self) -> bool:
         return bool(self._said or self._rules.table)
 
-    @property
-    def _models(self) -> Classifiers:
-        return classifiers(self._embedder, fit=self._has_chat)
-
-    def _vector(self, fact: Known) -> Vectors | None:
-        tables = (self._said, self._rules.table) if fact.noticed else (self._stored,)
-        return next((vector for table in tables if (vector := table.vector(fact.id)) is not None), None)
-
     def _stands(self, fact: Known) -> bool:
         return not self._rules.in_role_play(fact)
 
@@ -201,45 +173,13 @@ class Profile:
             return fact
         return correction if correction.entry.by_model else replace(correction, kind=fact.kind)
 
-    def _find_successors(self, fact: Known) -> list[tuple[Known, float]]:
-        vector, models = self._vector(fact), self._models
-        if vector is None:
-            return []
-        facets = models.facets(vector[None])[0]
-        odds: dict[Known, float] = {}
-        for table in filter(None, (self._said, self._stored)):
-            found = table.search(vector, facets, models, 3 * _CONSIDERED, since=fact.at + (not fact.noticed))
-            following = (row for row, later in enumerate(found.facts) if self._may_follow(fact, later))
-            if rows := list(islice(following, _CONSIDERED)):
-                later = [found.facts[row] for row in rows]
-                changed = np.array([_is_change(found.facts[row], found.vectors[row], models) for row in rows])
-                chances = models.replaces(found.vectors[rows], vector, found.overlaps[rows], changed)
-                chances *= np.minimum([0.99 * one.confidence / SURE for one in later], 0.99)
-                odds.update(zip(later, (chances / (1 - chances)).tolist(), strict=True))
-        # Where many later facts are about as alike, the subject is one that recurs, and not one that changed.
-        crowd = 1 + _CROWD * sum(sorted(odds.values())[:-_MOST_NEWER])
-        successors = {later: odd / (odd + crowd) for later, odd in odds.items()}
-        if (claim := _noted(fact, changes.claim)).mentions:
-            alike = [later for later in odds if changes.conflict(claim, _noted(later, changes.claim))]
-            for rival in (*alike, *self.rivals(fact)):
-                successors[rival] = max(successors.get(rival, 0), _CONFLICTING)
-        if sure := self.replaced_by(fact):
-            successors[sure] = 1.0
-        return sorted(successors.items(), key=lambda pair: (pair[1], pair[0].order), reverse=True)
-
-    def _may_follow(self, fact: Known, later: Known) -> bool:
-        # The application's memories have no speaker, and are about the user.
-        same_speaker = (fact.speaker or "user") == (later.speaker or "user")
-        is_later = later.order > fact.order and later.entry.id != fact.entry.id
-        return same_speaker and is_later and later.kind == FACT and self._stands(later)
-
-    @functools.cached_property
+    @once
     def _values(self) -> dict[tuple[str | None, str], list[_Value]]:
         """For each speaker and subject, the statements that give it a value, in order."""
         found: dict[tuple[str | None, str], list[_Value]] = {}
         for fact in sorted(self._said, key=lambda fact: fact.order):
             if fact.confidence >= SURE and self._stands(fact):
-                claim = _noted(fact, changes.claim)
+                claim = fact.claim
                 for pair in claim.sets | claim.mentions:
                     value = _Value(fact, pair[1], is_change=pair in claim.sets)
                     found.setdefault((fact.speaker, pair[0]), []).append(value)
@@ -253,7 +193,7 @@ class Profile:
 
     def _replacement(self, fact: Known) -> Known | None:
         found = []
-        for subject, old in _noted(fact, changes.claim).holds:
+        for subject, old in fact.claim.holds:
             for later, _, is_change in self._other_values(fact, subject, old):
                 if is_change and (subject != "home" or self._same_subject(fact, later)):
                     found.append(later)
@@ -261,7 +201,7 @@ class Profile:
         return min(found, key=lambda later: later.order, default=None)
 
     def _same_subject(self, fact: Known, later: Known) -> bool:
-        facets = self._models.facets(np.array([self._vector(fact), self._vector(later)]))
+        facets = self.models.facets(np.array([self.vector(fact), self.vector(later)]))
         return float(facets[0] @ facets[1]) >= _SAME_SUBJECT if facets.any() else "live" in later.text
 
 
@@ -292,15 +232,3 @@ def _only_used(old: Entry, new: Entry) -> bool:
     """Every recall counts a use, which is no reason to build a new profile."""
     counted = replace(old, accessed_at=new.accessed_at, access_count=new.access_count)
     return new.vectors is None and new.statement_vectors is None and counted == new
-
-
-def _noted(fact: Known, work: Callable[[str], T]) -> T:
-    if work not in fact.notes:
-        fact.notes[work] = work(fact.text[:LONGEST])
-    return cast(T, fact.notes[work])
-
-
-def _is_change(fact: Known, vector: Vectors, models: Classifiers) -> float:
-    if models not in fact.notes:
-        fact.notes[models] = models.classify("change", fact.text[:LONGEST], vector)["yes"]
-    return cast(float, fact.notes[models])

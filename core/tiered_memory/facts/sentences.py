@@ -64,7 +64,9 @@ _HANDS_OVER = pattern(
     rf"|^here(?:['’]?s| is) (?:an?|the|my|his|her|their|what) (?!{_OWN})"
 )
 _EDITS_THIS = pattern(rf"\b(?:{_EDIT})\w* (?:this|the following)\b")
-_NAMES_A_DOCUMENT = pattern(r"\bth(?:is|e following) (?:\w+ )?(?:e-?mail|letter|essay|report|article|document|cv)\b")
+_NAMES_A_DOCUMENT = pattern(
+    r"\bth(?:is|e following) (?:\w+ )?(?:e-?mail|letter|essay|report|article|document|cv)\b"
+)
 _REFERS_BACK = pattern(rf"\b(?:{_EDIT})\w* (?:this|that|it)\b|\b(?:the|text|e-?mail|message) above\b")
 _LETTER = re.compile(
     r"^[ \t]*(?:(?:Dear|Hi|Hello|Hey) (?!there|again|Claude|Chat|GPT|AI|[Aa]ssistant)[\w. ]{1,30},[ \t\r]*$"

@@ -1,18 +1,23 @@
 """Facts with their vectors, in a table that never changes and is cheap to copy with a change."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tiered_memory.entry import Entry, Span, Vectors, digest
+from tiered_memory.facts import changes
 from tiered_memory.facts.classifiers import Classifiers
+from tiered_memory.facts.requests import Request
+from tiered_memory.facts.sentences import LONGEST
+from tiered_memory.threads import once
 
 _MERGED = 256  # segments smaller than this are always joined, so most tables have one
 _LARGE = 2_048  # a larger segment keeps a byte for each number, and is searched by facet first
-_SHORTLIST = 256
+_SHORTLIST, _MAIN_FACETS = 256, 5
 _FACT_BYTES = 350
 
 
@@ -20,7 +25,7 @@ def fact_id(entry_id: str, words: str) -> str:
     return digest("fact", entry_id, words)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(eq=False)
 class Known:
     """A statement that was noticed in a turn, or a whole memory that the application stored."""
 
@@ -30,9 +35,6 @@ class Known:
     kind: str
     confidence: float
     noticed: bool
-    notes: dict[object, object] = field(
-        default_factory=dict, repr=False
-    )  # what was worked out from its words
 
     @property
     def text(self) -> str:
@@ -47,15 +49,39 @@ class Known:
         return self.entry.speaker
 
     @property
+    def opening(self) -> str:
+        """As much of it as is read for signs of a change."""
+        return self.text[:LONGEST]
+
+    @once
     def order(self) -> tuple[int, int, int]:
         return self.at, self.entry.seq, self.span[0]
+
+    @once
+    def claim(self) -> changes.Claim:
+        return changes.claim(self.opening)
+
+    @once
+    def is_change(self) -> dict[Classifiers, float]:
+        """Where each embedder's models note how likely it is to tell of a change."""
+        return {}
 
 
 class Found(NamedTuple):
     facts: list[Known]
     vectors: Vectors
     cosines: Vectors
-    overlaps: Vectors  # of their facets with those sought, from 0 to 1
+    facets: Vectors
+
+    @classmethod
+    def joined(cls, parts: Sequence["Found"]) -> "Found":
+        if len(parts) == 1:
+            return parts[0]
+        facts, *arrays = zip(*parts, strict=True)
+        return cls(list(chain.from_iterable(facts)), *map(np.concatenate, arrays))
+
+    def only(self, rows: Sequence[int]) -> "Found":
+        return Found([self.facts[row] for row in rows], *(array.take(rows, 0) for array in self[1:]))
 
 
 class _Segment:
@@ -66,7 +92,6 @@ class _Segment:
         for row, fact in enumerate(facts):
             if fact.noticed:
                 self.sources.setdefault(fact.entry.id, []).append(row)
-        self.times = np.array([fact.at for fact in facts], np.int64)
         self.is_large = len(facts) > _LARGE
         self.stored: NDArray[np.float32 | np.int8] = vectors
         if self.is_large:
@@ -96,6 +121,24 @@ class _Segment:
             parts = [models.facets(self.vectors(part)) for part in self._parts()]
             held = self._facets = models, np.ascontiguousarray(np.concatenate(parts).T)
         return held[1]
+
+    def search(self, live: NDArray[np.bool_], request: Request, models: Classifiers, limit: int) -> Found:
+        rows, facets = live.nonzero()[0], self.facets(models)
+        if not self.is_large:
+            cosines = self.stored.dot(request.vector)[rows]
+            nearness = cosines + request.facets.dot(facets)[rows]
+        else:
+            main = request.facets.argsort()[-_MAIN_FACETS:]
+            if len(rows) > _SHORTLIST and request.facets.any():
+                rough = request.facets[main].dot(facets[main])[rows]
+                rows = rows[rough.argpartition(-_SHORTLIST)[-_SHORTLIST:]]
+            rows = rows[-_SHORTLIST:]
+            cosines = self.vectors(rows).dot(request.vector)
+            nearness = cosines + request.facets[main].dot(facets[main[:, None], rows])
+        best = (-nearness).argsort(kind="stable")[:limit]
+        rows = rows[best]
+        facts = [self.facts[row] for row in rows.tolist()]
+        return Found(facts, self.vectors(rows), cosines[best], facets.take(rows, 1).T)
 
     def _parts(self) -> list[slice]:
         return [slice(start, start + _LARGE) for start in range(0, len(self.facts), _LARGE)]
@@ -164,34 +207,13 @@ class Table:
             parts.append((_Segment(facts, vectors_), np.ones(len(facts), np.bool_)))
         return Table(parts)
 
-    def search(
-        self, vector: Vectors, facets: Vectors, models: Classifiers, limit: int, since: int | None = None
-    ) -> Found:
-        """The facts nearest in meaning and in facets, best first, from a time on if one is given."""
-        facts: list[Known] = []
-        columns = []
-        for segment, live in self._parts:
-            rows = np.flatnonzero(live if since is None else live & (segment.times >= since))
-            if segment.is_large and not facets.any():
-                rows = rows[-_SHORTLIST:]
-            elif segment.is_large and len(rows) > _SHORTLIST:
-                main = np.argsort(facets)[-3:]
-                rough = (facets[main] @ segment.facets(models)[main])[rows]
-                rows = rows[np.argpartition(-rough, _SHORTLIST)[:_SHORTLIST]]
-            if segment.is_large:
-                cosines, overlaps = segment.vectors(rows) @ vector, facets @ segment.facets(models)[:, rows]
-            else:
-                cosines, overlaps = (segment.stored @ vector)[rows], (facets @ segment.facets(models))[rows]
-            best = np.argsort(-cosines - overlaps, kind="stable")[:limit]
-            facts += map(segment.facts.__getitem__, rows[best].tolist())
-            columns.append((segment.vectors(rows[best]), cosines[best], overlaps[best]))
-        if len(columns) == 1:
-            return Found(facts, *columns[0])
-        if not columns:
-            return Found([], np.empty((0, len(vector)), np.float32), *np.empty((2, 0), np.float32))
-        vectors, cosines, overlaps = map(np.concatenate, zip(*columns, strict=True))
-        best = np.argsort(-cosines - overlaps, kind="stable")[:limit]
-        return Found([facts[row] for row in best.tolist()], vectors[best], cosines[best], overlaps[best])
+    def search(self, request: Request, models: Classifiers, limit: int) -> Found:
+        """The facts nearest in meaning and in facets, best first. The table must not be empty."""
+        found = Found.joined([segment.search(live, request, models, limit) for segment, live in self._parts])
+        if len(self._parts) == 1:
+            return found
+        nearness = found.cosines + found.facets.dot(request.facets)
+        return found.only((-nearness).argsort(kind="stable")[:limit].tolist())
 
     def _find(self, id: str) -> tuple[_Segment, int] | None:
         for segment, live in self._parts:

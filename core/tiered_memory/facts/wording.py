@@ -60,16 +60,17 @@ _ENDING = re.compile(r"(?<=\w\w)(?:ing|ed|es|e|s)$")
 _SUFFIX = re.compile(r"(?<=\w{3})(?:s|ed|ing|ly)$")
 _QUESTION = re.compile(r"[?？؟¿]|[吗呢]\W*$")
 # Words that make an order last. An embedding barely shows them, so they are listed for several languages.
-LASTING = re.compile(
+_LASTING = re.compile(
     r"\b(?:always|never|ever|from (?:now|here|today|this point)|(?:going|moving) forward|in (?:the )?future"
     r"|henceforth|whenever|(?:every|each|any) ?time|by default|stop|quit|no more|any ?more(?! \w+s\b)"
     r"|prefer\w*|call me|address me|immer|nie(?:mals)?|ab (?:jetzt|sofort|heute)|von (?:nun|jetzt) an|künftig"
     r"|in zukunft|jedes mal|hör auf|siempre|nunca|a partir de (?:ahora|hoy|agora)|en adelante|cada vez"
     r"|deja de|sempre|daqui (?:em|para|pra)|toujours|jamais|désormais|dorénavant|à partir de maintenant"
     r"|chaque fois|arrête de|mai|d'ora in (?:poi|avanti)|altijd|nooit|voortaan|vanaf nu|zawsze|nigdy|od teraz"
-    r"|всегда|никогда|отныне|впредь|bundan sonra|her zaman)\b|以后|今后|从现在|总是|每次|永远|これから|今後"
-    r"|いつも|常に|앞으로|항상|हमेशा|अब से|دائم|من الآن",
-    re.IGNORECASE,
+    r"|всегда|никогда|отныне|впредь|bundan sonra|her zaman)\b"
+)
+_LASTING_UNSPACED = re.compile(
+    "以后|今后|从现在|总是|每次|永远|これから|今後|いつも|常に|앞으로|항상|हमेशा|अब से|دائم|من الآن"
 )
 
 
@@ -87,11 +88,11 @@ class Wording:
 
     def row(self, text: str) -> tuple[list[int], Vectors]:
         """Its columns and their values. The values shrink as it grows, so that length is no evidence."""
-        words = tokens(text)
-        columns = sorted(filter(None, map(self.columns.get, features(text, self.common, words))))
+        words, lasts = tokens(text), is_lasting(text)
+        columns = sorted(filter(None, map(self.columns.get, features(words, self.common, lasts=lasts))))
         values = np.full(len(columns) + 1, (len(columns) + 4) ** -0.5, np.float32)
         values[0] = 1
-        return [_form(text, words), *columns], values
+        return [_form(words, lasts=lasts), *columns], values
 
     def logits(self, model: str, text: str) -> Vectors:
         columns, values = self.row(text)
@@ -146,24 +147,23 @@ def stem(word: str) -> str:
     return _ENDING.sub("", word)
 
 
-def features(text: str, common: frozenset[str], words: list[str] | None = None) -> set[str]:
-    words = words or tokens(text)
+def features(words: list[str], common: frozenset[str], *, lasts: bool) -> set[str]:
     shapes = ["^", *(word if word in common else _shape(word) for word in words), "$"]
     found = {*words, *(f"{word[:5]}~" for word in words if len(word) > 5)}
     found.update(map(" ".join, pairwise(shapes)))
     found.update(map(" ".join, zip(shapes, shapes[1:], shapes[2:], strict=False)))
-    if LASTING.search(text):
+    if lasts:
         found.update(("<lasting>", f"<lasting> ^ {shapes[1]}"))
     return found
 
 
-def _form(text: str, words: list[str]) -> int:
+def _form(words: list[str], *, lasts: bool) -> int:
     """Which of FORMS it has: whom it speaks of, whether it asks, and whether it is long."""
     signs = (
         not _I.isdisjoint(words),
         not _MY.isdisjoint(words),
         "?" in words,
-        bool(LASTING.search(text)),
+        lasts,
         len(words) > 14,
     )
     return sum(sign << place for place, sign in enumerate(signs))
@@ -175,7 +175,11 @@ def _shape(word: str) -> str:
 
 def cues(text: str) -> tuple[bool, bool]:
     """The two signs that are read in any language: that it asks, and that it says "always" or the like."""
-    return bool(_QUESTION.search(text)), bool(LASTING.search(text))
+    return bool(_QUESTION.search(text)), is_lasting(text)
+
+
+def is_lasting(text: str) -> bool:
+    return bool(_LASTING.search(text.lower()) or (not text.isascii() and _LASTING_UNSPACED.search(text)))
 
 
 def is_foreign(text: str) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from tiered_memory.entry import Entry, Span
 from tiered_memory.facts.profile import Known
 from tiered_memory.recall.dates import Calendar
-from tiered_memory.recall.features import Source
+from tiered_memory.recall.features import Source, Survey
 from tiered_memory.recall.index import NONE, asks, is_reply
 from tiered_memory.recall.match import Match, holds, overlap, whole
 from tiered_memory.recall.passages import sentences
@@ -26,10 +26,16 @@ class Companions:
     """For the matches of one scope, at one time."""
 
     def __init__(
-        self, source: Source, question: Question | None, calendar: Calendar, at: int, likely: float
+        self,
+        source: Source,
+        question: Question | None,
+        calendar: Calendar,
+        at: int,
+        survey: Survey | None,
+        likely: float,
     ) -> None:
         """A later fact must come along if its chance of replacing one that is shown is at least `likely`."""
-        self._likely = likely
+        self._survey, self._likely = survey, likely
         self._source, self._question, self._calendar, self._at = source, question, calendar, at
         self._index, self._profile = source.index, source.profile
 
@@ -133,8 +139,9 @@ class Companions:
 
     def _successors(self, fact: Known) -> list[Known]:
         """Guessing at changes costs time and room, which is spent only on how things stand for the user."""
-        if fact.speaker == "user" or not self._question or self._question.request.personal >= LIKELY:
-            return self._profile.successors(fact, self._at, self._likely)
+        is_personal = fact.speaker == "user" or (self._question and self._question.request.personal >= LIKELY)
+        if is_personal and self._survey and (nearby := self._survey.nearby(self._source)):
+            return nearby.successors(fact, self._at, self._likely)
         return self._profile.rivals(fact, self._at)
 
     def _before(self, entry: Entry) -> Entry | None:

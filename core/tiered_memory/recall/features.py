@@ -8,11 +8,13 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from tiered_memory.entry import Vectors
+from tiered_memory.facts.nearby import Nearby
 from tiered_memory.facts.profile import Known, Profile
 from tiered_memory.recall.dates import DAY
 from tiered_memory.recall.index import NONE, Mask, Numbers, ScopeIndex
@@ -21,7 +23,6 @@ from tiered_memory.recall.query import Question
 from tiered_memory.recall.weights import CONDITIONS, FEATURES, Weights
 
 _MOST_TERMS = 24  # of a long question, the rarest
-_MOST_FACTS = 48  # of those noticed, and as many of the application's
 _RARE = 3  # the most passages that a rare term is in, plus one in a hundred
 _WEEK = 7 * DAY
 _ROW = {name: row for row, name in enumerate(FEATURES)}
@@ -69,6 +70,7 @@ class Survey:
 
     def __init__(self, sources: Sequence[Source], question: Question, weights: Weights) -> None:
         self._question = question
+        self._nearby: dict[str | None, Nearby] = {}
         indexes = [source.index for source in sources]
         self._passages = sum(index.passages for index in indexes)
         # A small scope's own statistics say little, so they are mixed with those of unrelated texts.
@@ -101,6 +103,12 @@ class Survey:
     def shortlists(self, depth: int, least_similarity: float | None = None) -> list[Shortlist]:
         """About `depth` passages of each scope, and the facts of the user's own."""
         return [self._shortlist(scan, depth, least_similarity) for scan in self._scans]
+
+    def nearby(self, source: Source) -> Nearby | None:
+        """A scope's facts that are nearest to the question, unless the embedder cannot read it."""
+        if source.shared not in self._nearby and not self._question.chance.blind:
+            self._nearby[source.shared] = Nearby(source.profile, self._question.request)
+        return self._nearby.get(source.shared)
 
     def _choose_terms(self, indexes: Sequence[ScopeIndex]) -> None:
         terms = sorted(self._question.terms)
@@ -235,18 +243,11 @@ class Survey:
 
     def _facts(self, source: Source, pool: Mask) -> tuple[list[Known], Numbers, Vectors, Vectors]:
         """Those that bear most on the request, with the row, cosine and likeness of subject of each."""
-        index, found = source.index, []
-        if source.shared is None and not self._question.chance.blind:
-            for fact, cosine, subject in source.profile.bearing_on(self._question.request, _MOST_FACTS):
-                if pool[row := index.row_at(fact.entry.key, fact.span[0])]:
-                    found.append((fact, row, cosine, subject))
-        facts, rows, cosines, subjects = zip(*found, strict=True) if found else ((),) * 4
-        return (
-            list(facts),
-            np.array(rows, np.intp),
-            np.array(cosines, np.float32),
-            np.array(subjects, np.float32),
-        )
+        if source.shared is not None or not (nearby := self.nearby(source)):
+            return [], np.empty(0, np.intp), np.empty(0, np.float32), np.empty(0, np.float32)
+        rows = np.array([source.index.row_at(f.entry.key, f.span[0]) for f in nearby.facts], np.intp)
+        kept = pool[rows]
+        return list(compress(nearby.facts, kept)), rows[kept], nearby.cosines[kept], nearby.subjects[kept]
 
 
 def _best(points: Vectors, rows: Numbers, count: int) -> Numbers:

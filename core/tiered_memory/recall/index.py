@@ -4,9 +4,9 @@ import copy
 import sys
 import threading
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +21,8 @@ from tiered_memory.recall.postings import Postings
 from tiered_memory.recall.priors import use
 from tiered_memory.recall.terms import QUESTION_MARKS, words
 from tiered_memory.records import Tier
+from tiered_memory.threads import once
 
-T = TypeVar("T")
 Key: TypeAlias = tuple[str, int]
 Reader: TypeAlias = tuple[Embedder, bool]  # and whether it heeds noticed facts
 Mask: TypeAlias = NDArray[np.bool_]
@@ -92,17 +92,6 @@ class _Matrix:
         grown = np.empty((size + size // 4, more.shape[1]), np.float32)
         grown[:rows], grown[rows:size] = self.vectors[:rows], more
         return _Matrix(grown, size)
-
-
-class _once(Generic[T]):
-    """Like `cached_property`, which on Python 3.11 makes every index wait while one works its value out."""
-
-    def __init__(self, work: "Callable[[ScopeIndex], T]") -> None:
-        self._work = work
-
-    def __get__(self, index: "ScopeIndex", owner: object) -> T:
-        value = vars(index)[self._work.__name__] = self._work(index)
-        return value
 
 
 class ScopeIndex:
@@ -276,7 +265,7 @@ class ScopeIndex:
 
         return profile.changed(map(as_needed, current), gone)
 
-    @_once
+    @once
     def links(self) -> Links:
         columns = self.columns
         links = Links(
@@ -295,7 +284,7 @@ class ScopeIndex:
             links.place[rows] = (numbers - np.maximum.accumulate(numbers * opens))[turn_of]
         return links
 
-    @_once
+    @once
     def names(self) -> dict[str, list[tuple[int, int]]]:
         """For each word of a speaker's name, who has it, and how many words their name has."""
         names: dict[str, list[tuple[int, int]]] = {}
@@ -304,13 +293,13 @@ class ScopeIndex:
                 names.setdefault(word, []).append((speaker, len(parts)))
         return names
 
-    @_once
+    @once
     def pinned(self) -> list[int]:
         """The first row of each pinned version."""
         rows: list[int] = (self.columns.pinned & (self.columns.passage == 0)).nonzero()[0].tolist()
         return rows
 
-    @_once
+    @once
     def latest_offset(self) -> int:
         """The time zone of the newest memory, in minutes east of UTC."""
         newest = (
@@ -318,12 +307,12 @@ class ScopeIndex:
         )
         return 0 if newest is None else self.entry_at(newest).offset
 
-    @_once
+    @once
     def _recallable(self) -> Mask:
         recallable: Mask = self.columns.live & (self.columns.until == FOREVER) & ~self.columns.withheld
         return recallable
 
-    @_once
+    @once
     def _first_expiry(self) -> int:
         return int(self.columns.expires_at.min(initial=FOREVER))
 

@@ -94,6 +94,20 @@ def _bears(shortlist: Shortlist, question: Question, least: Mapping[str, float])
     return found
 
 
+def favour_verbatim(scored: Scored, question: Question) -> None:
+    """Whoever searches with a memory's own text wants that memory first, and not the turns around it."""
+    shortlist, size = scored.shortlist, len(question.text.encode(errors="replace"))
+    sizes = shortlist.source.index.columns.size[shortlist.rows]
+    is_same = (shortlist.features[_COVERAGE] > 0.99) & (sizes == size)
+    is_same[shortlist.passages :] = False
+    if is_same.any():
+        lead = scored.points.max() + 1 - scored.points[is_same].max()
+        scored.parts[_WORDS, is_same] += lead
+        scored.points[is_same] += lead
+        if size > _REMARK:
+            scored.gate[is_same] = np.maximum(scored.gate[is_same], _AJAR)
+
+
 def rerank(scopes: Sequence[Scored], reranker: Reranker, question: Question) -> None:
     """Adds the reranker's points to the best passages of all the scopes, and to the facts within them."""
     best: dict[tuple[int, int], str] = {}

@@ -164,11 +164,10 @@ class Repeats:
         nearest = sorted(
             (other for other in alike if self._may_repeat(match, other, alike[other])), key=alike.__getitem__
         )
-        nearest = [
-            other
-            for other in nearest[:_MOST_LOOKALIKES]
-            if self._claim(other).marks == self._claim(match).marks
-        ]
+        if not nearest:
+            return {}
+        marks = self._claim(match).marks
+        nearest = [other for other in nearest[:_MOST_LOOKALIKES] if self._claim(other).marks == marks]
         close = {other.identity for other in nearest if alike[other] <= limits["crowd_alike"]}
         twins = {}
         for other in nearest:

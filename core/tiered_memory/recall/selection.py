@@ -61,9 +61,10 @@ class Selection:
         self._search, self._budget, self._hits, self._packed = search, max(budget, 1), hits, hits is None
         self._sources = [source for source in sources if source.allowed.any()]
         at = FOREVER if search.as_of is None else search.as_of
-        likely = search.weights.worth["newer"]
+        question, likely = search.question, search.weights.worth["newer"]
+        self._survey = Survey(self._sources, question, search.weights) if question and self._sources else None
         self.companions = {
-            s.shared: Companions(s, search.question, search.calendar, at, likely) for s in sources
+            s.shared: Companions(s, question, search.calendar, at, self._survey, likely) for s in sources
         }
         self._repeats = Repeats(
             search.weights.repeats, lambda match: self.companions[match.shared].answers(match)
@@ -71,8 +72,7 @@ class Selection:
         self._depth = max(_LEAST_DEPTH, 3 * budget // TOKENS_A_HIT)
         self._scored: list[Scored] = []
         self._kept: set[tuple[int, int]] = set()  # by the number of its scope, and its own
-        if search.question and self._sources:
-            self._survey = Survey(self._sources, search.question, search.weights)
+        if self._survey:
             self._score()
 
     def pinned(self, source: Source) -> list[Match]:
@@ -147,13 +147,16 @@ class Selection:
 
     def _score(self) -> None:
         search = self._search
-        assert search.question is not None
+        assert search.question is not None and self._survey is not None
         now, floor = to_micros(search.calendar.clock), search.floor - _ROUNDING if search.floor > 0 else None
         self._scored = [
             ranking.score(shortlist, self._survey.weights, search.question, now, search.weights)
             for shortlist in self._survey.shortlists(self._depth, floor)
             if len(shortlist.rows)
         ]
+        if not self._packed:
+            for scored in self._scored:
+                ranking.favour_verbatim(scored, search.question)
         if search.reranker and (passed := list(filter(self._passes, self._scored))):
             ranking.rerank(passed, search.reranker, search.question)
 
@@ -234,6 +237,8 @@ class Selection:
                 own_odds = ranking.worth(scored, ranking.log_total([scored]), question, weights)
             kept = ranking.worth_its_room(scored, own_odds, tokens / self._budget, question, weights)
             kept |= self._is_ungated(scored)
+            if not self._packed:  # with few hits to give, better ones need not shut out a clear match
+                kept |= scored.gate >= weights.worth["wide_open"]
             best = np.where(scored.bears | kept, scored.points, -np.inf).argmax()
             kept[best] |= is_own or len(passed) == 1
             merit = scored.points
