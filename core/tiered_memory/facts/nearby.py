@@ -65,9 +65,8 @@ class Nearby:
         for place, row in enumerate(islice(following, _CONSIDERED)):
             later = self.facts[row]
             change = self._is_change(later, self._vectors[row]) if place < _READ else 0
-            chance = (
-                0.99 * min(later.confidence / SURE, 1) / (1 + math.exp(-alike[row] - for_change * change))
-            )
+            chance = 1 / (1 + math.exp(-alike[row] - for_change * change))
+            chance *= 0.99 * min(later.confidence / SURE, 1)
             odds[later] = chance / (1 - chance)
         return odds
 

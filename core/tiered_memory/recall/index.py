@@ -360,7 +360,7 @@ class ScopeIndex:
             rows += range(own.start, own.stop)
             self._entries[own] = self._filed(entry, until, own.start)
         if rows:
-            for column, values in zip(self.columns, self._describe(puts)[0], strict=True):
+            for column, values in _pairs(self.columns, self._describe(puts)[0]):
                 column[rows] = values
 
     def _append(self, puts: Sequence[tuple[Entry, int]], vectors: Vectors) -> None:
@@ -368,7 +368,7 @@ class ScopeIndex:
         for entry, until in puts:
             self._entries += self._filed(entry, until, len(self._entries))
         columns, passages = self._describe(puts)
-        self.columns = Columns._make(map(np.concatenate, zip(self.columns, columns, strict=True)))
+        self.columns = Columns._make(map(np.concatenate, _pairs(self.columns, columns)))
         self.postings = self.postings.added(first, passages)
         self._matrix = self._matrix.extended(first, vectors)
         self.vector_sum = self.vector_sum + vectors.sum(0, np.float64)
@@ -461,6 +461,10 @@ def is_reply(entry: Entry) -> bool:
 def asks(entry: Entry) -> bool:
     """Whether there is a question near its end, which the next turn will answer."""
     return any(map(entry.text[-_NEAR_THE_END:].__contains__, QUESTION_MARKS))
+
+
+def _pairs(a: Iterable[NDArray[Any]], b: Iterable[NDArray[Any]]) -> Iterable[tuple[NDArray[Any], ...]]:
+    return zip(a, b, strict=True)
 
 
 def _lasting(entry: Entry, start: int, end: int) -> float:

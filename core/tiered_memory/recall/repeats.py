@@ -5,7 +5,7 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum
 from typing import TypeAlias
 
@@ -17,6 +17,7 @@ from tiered_memory.recall.match import Identity, Match
 from tiered_memory.recall.passages import is_name
 from tiered_memory.recall.terms import names, stems, terms, words
 from tiered_memory.records import Tier
+from tiered_memory.threads import once
 
 # The matches whose vectors are close to one's own, by distance: 0 is identical and 1 is chance.
 Lookalikes: TypeAlias = Mapping[Match, float]
@@ -40,23 +41,27 @@ class Likeness(IntEnum):
     SAME = 3  # in the same words, give or take filler
 
 
-@dataclass(frozen=True, slots=True)
 class Claim:
-    text: str
-    words: list[str]
-    roots: frozenset[str]
-    marks: list[str]  # its numbers, negations and symbols
-    whole: str | None  # what a long memory says beyond this passage is not compared word by word
+    """`whole` is the text of a long memory, which is not compared word by word beyond this passage."""
 
-    @classmethod
-    def of(cls, text: str, speaker: str | None = None, whole: str | None = None) -> "Claim":
-        found = words(text)
-        marks = [w for w in found if w in english.CONTRASTS or (not w.isalpha() and any(map(str.isdigit, w)))]
-        marks = ["not" if word in ("t", "cannot") else word for word in marks] + _SYMBOL.findall(text)
-        found = ["like" if word in english.LIKING else word for word in found if word not in english.FILLER]
-        named = words(speaker or "") if is_name(speaker) else []
-        roots = {stem[:_ROOT] if stem.isalpha() else stem for stem in stems(found + named)}
-        return cls(text, found, frozenset(roots | english.STOP_WORDS.intersection(found)), marks, whole)
+    def __init__(self, text: str, speaker: str | None = None, whole: str | None = None) -> None:
+        self.text, self.whole, self._speaker, self._found = text, whole, speaker, words(text)
+        # Its numbers, negations and symbols. Most lookalikes differ in these, so the rest is put off.
+        self.marks = [
+            "not" if word in ("t", "cannot") else word
+            for word in self._found
+            if word in english.CONTRASTS or (not word.isalpha() and any(map(str.isdigit, word)))
+        ] + _SYMBOL.findall(text)
+
+    @once
+    def words(self) -> list[str]:
+        return ["like" if w in english.LIKING else w for w in self._found if w not in english.FILLER]
+
+    @once
+    def roots(self) -> frozenset[str]:
+        named = words(self._speaker or "") if is_name(self._speaker) else []
+        roots = {stem[:_ROOT] if stem.isalpha() else stem for stem in stems(self.words + named)}
+        return frozenset(roots | english.STOP_WORDS.intersection(self.words))
 
     def likeness(self, other: "Claim", distance: float, limits: Limits, *, crowded: bool) -> Likeness:
         """In a crowd, unlike words are taken for synonyms."""
@@ -195,7 +200,7 @@ class Repeats:
         if match not in self._claims:
             entry = match.entry
             whole = entry.text if len(entry.spans) > 1 and not match.is_fact else None
-            self._claims[match] = Claim.of(match.excerpt, entry.speaker, whole)
+            self._claims[match] = Claim(match.excerpt, entry.speaker, whole)
         return self._claims[match]
 
 
