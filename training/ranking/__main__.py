@@ -26,7 +26,7 @@ SEARCHED = {
     ("reading", "short_word"): ((0.3, 0.6, 1.0), ("everyday_other",)),
     ("reading", "lead_up"): ((1.0, 1.5, 3.0), ("follow-ups",)),
     ("worth", "thrift"): ((0.35, 0.7, 1.0), CHATS),
-    ("worth", "turn_price"): ((0.15, 0.3, 0.6), CHATS),
+    ("worth", "turn_price"): ((0.15, 0.22, 0.3, 0.6), CHATS),
     ("worth", "few_turns"): ((15, 30, 60), ("everyday", "task_chats")),
     ("worth", "note_price"): ((0.05, 0.1, 0.3), ("prefeval", "locomo_facts", "chinese_facts")),
     ("worth", "newer"): ((0.12, 0.17, 0.25), ("everyday", "everyday_long", "in_passing", "task_chats")),

@@ -87,7 +87,7 @@ class Classifiers:
     def replacing(self, vectors: Vectors, facets: Vectors) -> tuple[Vectors, float]:
         """For each pair of facts, the log odds that one replaces the other, and what words of change add."""
         if self.fitted is None:
-            return _ROUGH_SLOPE * (vectors.dot(vectors.T) - 1), _ROUGH_SLOPE / 2
+            return _ROUGH_SLOPE * (vectors.dot(vectors.T) - 1), _ROUGH_SLOPE / 3
         units = self._centred(vectors)
         units /= np.sqrt(np.vecdot(units, units))[:, None]
         # In the order of `fitting.pair_inputs`.
