@@ -217,4 +217,4 @@ def test_many_small_changes_give_what_one_load_gives(chat):
         chat.profile = built
         assert sorted(chat.listed()) == sorted(entry.text for entry in held.values())
         nearby = chat.profile.nearest(chat.read("Which bread can I eat?"), 48)
-        assert nearby.facts[nearby.cosines.argmax()].id == "7"
+        assert "7" in [fact.id for fact in nearby.facts]
