@@ -15,6 +15,7 @@ from tiered_memory.records import Tier
     ("old", "new"),
     [
         ("I live in Leeds.", "I moved to Bristol last week."),
+        ("I live in Leeds.", "We moved to York at the weekend."),
         ("i live in leeds", "i live in bristol now"),
         ("I work at Norte.", "I work at Sabor now."),
         ("I work at Norte.", "I left Norte and joined Sabor."),
@@ -40,6 +41,7 @@ def test_a_sure_change_hides_the_old_value_from_then_on(chat, old, new):
         ("I live in Leeds.", "We moved to Postgres last week."),
         ("I live in Leeds.", "I moved to England in 2015."),
         ("I live in Leeds.", "I live in a flat now."),
+        ("I live in Leeds.", "I now live in York at the weekend."),
         ("I live in Leeds with my two cats.", "I moved to Bristol last week."),
         ("I work at Norte.", "I also work at Sabor now."),
         ("I have a cat.", "I have a dog now."),

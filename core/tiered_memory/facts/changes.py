@@ -39,7 +39,8 @@ _NOTHING_MORE = re.compile(r"(?: , \w+)?(?: (?:now|these days|last \w+|this \w+|
 _THE_USER = re.compile(r"^(?:the )?user( 's)?")  # as an application writes its memories
 _CHANGED = re.compile(r"\b(?:now|these days|moved|relocated|new|changed|switched|actually|correction)\b")
 _IN_DOUBT = re.compile(
-    r"\b(?:also|too|as well|second|another|part time|weekends?|if|might|maybe|will|would|wish|ago|once|when"
+    r"\b(?:also|too|as well|second|another|part time|if|might|maybe|will|would|wish|ago|once|when"
+    r"|weekends|(?:live|work|drive)\b.* weekend"  # but "we moved at the weekend" only says when
     r"|used to|temporar\w+|for (?:now|the|a)|until|not|never|almost|nearly|in (?:19|20)\d\d|said|says)\b|\?"
 )
 _ENDS = re.compile(
