@@ -148,7 +148,7 @@ def _rule(sentence: Sentence, shares: dict[str, float], rule: float) -> str | No
             likeliest == WITHDRAWAL or orders.is_for_a_while(text) or shares[likeliest] >= _SURE_UNMARKED
         )
         return likeliest if rule >= SURE_RULE and is_clear and likeliest != INSTRUCTION else None
-    if likeliest == WITHDRAWAL and not is_plain:
+    if (likeliest == WITHDRAWAL or orders.lifts_a_rule(text)) and not is_plain:
         return WITHDRAWAL
     is_passing = shares[SESSION_RULE] > (_SURE_UNMARKED if is_plain else shares[INSTRUCTION])
     return SESSION_RULE if is_passing or sentence.imagined or orders.is_for_a_while(text) else INSTRUCTION

@@ -57,6 +57,11 @@ _FOR_A_WHILE = re.compile(
     r"|\byou(?: are|['’]re| will be|['’]ll be)(?: now| going to be)? (?:an?|my|(?-i:[A-Z]))",
     re.IGNORECASE,
 )
+_LIFTS = re.compile(
+    r"\b(?:no need|needn['’]?t|(?:not|don['’]?t) (?:need|have) to)\b.* any ?more\b"
+    r"|\bno longer (?:need|have) to\b",
+    re.IGNORECASE,
+)
 _DIRECTIVE = re.compile(
     rf"(?:[\w ]{{1,20}}: )?{_SOFTENERS}(?:(?:always |{_NOT} )?{_VERB}(?!:)|{_NOT} (?!\w+(?:[^s]s|ed)\b|been"
     r"|ha[dv]))|(?:you|the assistant|answers|replies|responses) (?:are|must|should)\b",
@@ -81,6 +86,11 @@ def may_be_standing(text: str) -> bool:
 def is_for_a_while(text: str) -> bool:
     """Whether it sets up a persona, or limits itself to the task at hand."""
     return bool(_FOR_A_WHILE.search(text))
+
+
+def lifts_a_rule(text: str) -> bool:
+    """As in "No need to... any more", whose other words are those of the rule that it ends."""
+    return bool(_LIFTS.search(text))
 
 
 def is_directive(text: str) -> bool:
