@@ -18,7 +18,7 @@ test: $(READY)  ## Everything that CI runs
 notebooks: .venv-notebooks/.ready  ## Open the notebooks in JupyterLab
 	.venv-notebooks/bin/jupyter lab notebooks
 
-train: $(READY)  ## Fit every number that the package ships
+train: $(READY)  ## Fit the models and weights that the package ships
 	$(BIN)/python -m training.facts
 	$(BIN)/python -m training.topics
 	$(BIN)/python -m training.ranking
