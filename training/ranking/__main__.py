@@ -104,7 +104,7 @@ def main():
     )
     options.add_argument("--held-out", action="store_true", help="report figures, and write nothing")
     args = options.parse_args()
-    if absent := sorted(set(scopes.SOURCES) - set(datasets.available(args.folder))):
+    if absent := sorted({*scopes.SOURCES, "longmemeval"} - set(datasets.available(args.folder))):
         print(f"Recall's weights are left as they are, since {args.folder} lacks {', '.join(absent)}.")
         return
     sets = scopes.load(
