@@ -57,8 +57,9 @@ def cases(user, embedder):
 def regress(features, labels):
     """A logistic model of the users' messages, by Newton's method."""
     names = [*features[0], "bias"]
-    rows = np.vstack([np.column_stack([*own.values(), np.ones(2 * len(labels[0]))])[::2] for own in features])
     wanted = np.concatenate(labels)
+    rows = np.vstack([np.column_stack(list(own.values()))[::2] for own in features])
+    rows = np.column_stack([rows, np.ones(len(wanted))])
     counts, weights = np.where(wanted, MISS_COST, 1), np.zeros(len(names))
     for _ in range(30):
         chances = 1 / (1 + np.exp(-rows @ weights))
@@ -97,8 +98,8 @@ def main():
     for left_out in users:
         weights = fit([case for user in users if user is not left_out for case in user])
         for search, about in left_out:
-            taken.append(search.verdicts(weights)[::2])
-            wanted.append(about)
+            taken.extend(search.verdicts(weights)[::2])
+            wanted.extend(about)
     right = np.sum(np.array(taken) & np.array(wanted))
     print(
         f"Topics, on unseen users: precision {right / np.sum(taken):.2f}, recall {right / np.sum(wanted):.2f}"

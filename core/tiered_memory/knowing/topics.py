@@ -81,10 +81,13 @@ class TopicSearch:
         models = classifiers(self._embedder, fit=any(entry.statements for entry in self._entries))
         facets = models.facets(self._matrix) @ models.facets(self._vector[None])[0]
         meaning = self._nearness(self._vector)
+        facet = np.maximum.reduceat(facets, self._first_rows)
         return {
             "meaning": meaning,
             "words": shared / (len(wanted) or 1),
-            "facet": np.maximum.reduceat(facets, self._first_rows),
+            "facet": facet,
+            # When some memory is very near the topic, it is one thing, not everything of its kind.
+            "facet_if_narrow": facet * meaning.max(),
             "reply_meaning": meaning[self._replies()],
         }
 
