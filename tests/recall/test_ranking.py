@@ -178,7 +178,24 @@ def test_a_follow_up_is_read_with_the_turn_before(memory, follow_up):
 
 
 @pytest.mark.parametrize(
-    "message", ["What is a quorum?", "Thanks!", "Why does a violin crack when it is too dry?"]
+    "follow_up", ["What is she allergic to?", "What can't I feed her, given the allergy?"]
+)
+def test_a_pronoun_stands_for_the_person_in_the_turn_before(memory, follow_up):
+    allergies = {"Priya": "Priya is allergic to sesame.", "Hannah": "Hannah is allergic to walnuts."}
+    memory.remember(list(allergies.values()))
+    for name, fact in allergies.items():
+        shown = [f"What does {name} do?", f"{name} is an architect."]
+        assert memory.conversation().context(follow_up, shown=shown).hits[0].text == fact
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "What is a quorum?",
+        "Thanks!",
+        "Why does a violin crack when it is too dry?",
+        "Why do violins crack when they are too dry?",
+    ],
 )
 def test_a_new_subject_is_not_read_with_the_turn_before(memory, message):
     memory.remember("Priya's sister is a vet in Leeds.")

@@ -86,7 +86,7 @@ def read(
 
 def _points_back(text: str, request: Request, in_english: bool) -> bool:
     """In a language that the models cannot read, all that shows is that it is a tiny question."""
-    if request.follow_up >= LIKELY:
+    if request.follow_up >= LIKELY or (in_english and english.has_loose_pronoun(words(text))):
         return True
     is_tiny = len(text.encode(errors="replace")) <= _TINY_BYTES and text.endswith(QUESTION_MARKS)
     return is_tiny and not in_english and request.small_talk < LIKELY and not names(text)
