@@ -39,3 +39,12 @@ def test_a_broken_reranker_is_an_error(open_memory, reranker):
 def test_what_is_no_reranker_is_refused(open_memory):
     with pytest.raises(InvalidInputError, match="reranker"):
         open_memory(reranker=42)
+
+
+def test_a_reranker_shuts_out_nothing_that_there_is_room_for(open_memory):
+    teas = "mint green black white jasmine ginger lemon nettle fennel rosehip".split()
+    facts = [f"Keeps {tea} tea in jar number {number}" for number, tea in enumerate(teas)]
+    for scope, reranker in (("plain", None), ("reranked", PrefersMint())):
+        memory = open_memory(embedder=None, reranker=reranker, default_tier="semantic")
+        memory.remember(facts, scope=scope)
+        assert len(memory.context("Any hot drinks?", scope=scope, budget=150).hits) == len(facts)

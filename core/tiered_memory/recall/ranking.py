@@ -7,7 +7,7 @@ features, which says whether the message needs any memory at all.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -27,9 +27,8 @@ Points: TypeAlias = NDArray[np.float64]
 WORTH = ("one", "share", "gate", "impersonal", "shut*impersonal")
 
 _RERANKED = 30
-_RERANKER = (
-    1.0  # points for one standard deviation of its scores. It is the application's, so cannot be fitted.
-)
+# Points for one standard deviation of its scores. It is the application's, so cannot be fitted.
+_RERANKER = 1.0
 _SHUT, _AJAR = 10.0, 0.1  # log odds
 _REMARK = 20  # bytes
 _WORDS, _COVERAGE, _IN_PERIOD, _TURN = map(list(FEATURES).index, ("words", "coverage", "in_period", "turn"))
@@ -129,6 +128,10 @@ def rerank(scopes: Sequence[Scored], reranker: Reranker, question: Question) -> 
             within = scopes[scope].shortlist.rows == row
             scopes[scope].parts[-1, within] = earned
             scopes[scope].points[within] += earned
+
+
+def before_reranking(scored: Scored) -> Scored:
+    return replace(scored, points=scored.points - scored.parts[-1])
 
 
 def log_total(scopes: Sequence[Scored]) -> float:

@@ -235,6 +235,12 @@ class Selection:
             odds = own_odds = ranking.worth(scored, total, question, weights)
             if is_own and len(passed) > 1:
                 own_odds = ranking.worth(scored, ranking.log_total([scored]), question, weights)
+            if self._search.reranker:  # its favourites take most of the odds, which must not cut the rest
+                rivals = list(map(ranking.before_reranking, [scored] if is_own else passed.values()))
+                before = ranking.worth(
+                    ranking.before_reranking(scored), ranking.log_total(rivals), question, weights
+                )
+                own_odds = np.maximum(own_odds, before)
             kept = ranking.worth_its_room(scored, own_odds, tokens / self._budget, question, weights)
             kept |= self._is_ungated(scored)
             if not self._packed:  # with few hits to give, better ones need not shut out a clear match
