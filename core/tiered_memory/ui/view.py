@@ -24,7 +24,7 @@ _MEMORIES_A_PAGE: Final = 50
 _FACTS_A_PAGE: Final = 25
 _GONE: Final = "That memory is not here. It may have been forgotten."
 _FOUND: Final = 20
-_AMPLE: Final = 100_000  # tokens: a search is cut by its count alone
+_SEARCH_BUDGETS: Final = (3_000, 100_000)  # the second, which is slow to fill, is for when too few are found
 _SAME_MOMENT: Final = 500  # turns that are looked through when an imported chat gives them all one time
 
 
@@ -75,12 +75,15 @@ class View:
 
     def search(self, words: str, **filters: Any) -> list[Hit]:
         """What would be recalled, without counting a use, and without the pins that every block holds."""
-        found = self.store.explain(words, budget=_AMPLE, **filters | self._limits)
 
         def is_named(hit: Hit) -> bool:
             return all(word in hit.text.casefold() for word in words.casefold().split())
 
-        hits = [hit for hit in found.hits if is_named(hit) or not is_standing(hit)]
+        for budget in _SEARCH_BUDGETS:
+            found = self.store.explain(words, budget=budget, **filters | self._limits)
+            hits = [hit for hit in found.hits if is_named(hit) or not is_standing(hit)]
+            if len({hit.id for hit in hits}) >= _FOUND:
+                break
         hits += filter(is_named, found.misses)
         return list({hit.id: hit for hit in sorted(hits, key=is_named, reverse=True)}.values())[:_FOUND]
 
