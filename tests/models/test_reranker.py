@@ -42,7 +42,7 @@ def test_what_is_no_reranker_is_refused(open_memory):
 
 
 def test_a_reranker_shuts_out_nothing_that_there_is_room_for(open_memory):
-    teas = "mint green black white jasmine ginger lemon nettle fennel rosehip".split()
+    teas = ["mint", "green", "black", "white", "jasmine", "ginger", "lemon", "nettle", "fennel", "rosehip"]
     facts = [f"Keeps {tea} tea in jar number {number}" for number, tea in enumerate(teas)]
     for scope, reranker in (("plain", None), ("reranked", PrefersMint())):
         memory = open_memory(embedder=None, reranker=reranker, default_tier="semantic")
