@@ -74,6 +74,35 @@ def test_a_worker_that_stalls_after_any_request_undoes_nothing(worker):
     assert step >= 3
 
 
+@pytest.mark.parametrize("filters", [{}, {"tier": "semantic"}])
+def test_a_clear_takes_a_memory_that_was_added_while_it_planned(worker, filters):
+    def meanwhile():
+        other.remember("Has a dog.", scope=step)
+        seen.extend(texts(other.records(scope=step)))
+
+    slow, other = worker(), worker()
+    for step in count():
+        seen = []
+        slow.remember("Lives in Porto.", scope=step)
+        if not interrupted(partial(slow.clear, scope=step, **filters), step, meanwhile):
+            break
+        # Whoever saw both saw the scope before it was cleared.
+        assert texts(other.records(scope=step)) == ([] if len(seen) == 2 else ["Has a dog."])
+    assert step >= 3
+
+
+def test_a_clear_ends_although_another_worker_writes_before_each_request(worker):
+    def write_first(request, send):
+        elsewhere(writer.remember, f"note {next(numbers)}")
+        return send()
+
+    writer, eraser, numbers = worker(), worker(), count()
+    writer.remember("Lives in Porto.")
+    with intercepted(write_first):
+        eraser.clear(tier="semantic")
+    assert "Lives in Porto." not in texts(writer.records())
+
+
 def test_a_delete_whose_reply_is_lost_holds_for_every_worker(worker):
     def lose_reply(request, send):
         (response := send()).read()

@@ -15,7 +15,16 @@ from tiered_memory.filters import Filter
 from tiered_memory.models.embedder import Embedder
 from tiered_memory.records import Tier
 from tiered_memory.store import codec
-from tiered_memory.store.log import NO_TALLY, CommitRecord, Ledger, Line, Tally, memory_key, new_token
+from tiered_memory.store.log import (
+    NO_TALLY,
+    WHOLE_SCOPE,
+    CommitRecord,
+    Ledger,
+    Line,
+    Tally,
+    memory_key,
+    new_token,
+)
 from tiered_memory.threads import pacer
 from tiered_memory.tiers import revisions, rules
 
@@ -42,6 +51,7 @@ class Commit:
         self.done: list[tuple[ops.Operation, Entry]] = []
         self.moves = Consolidation()
         self.clears = False
+        self.reads_whole_scope = False  # so that any memory written meanwhile voids it
         self.embedder: Embedder | None = None  # whose vectors it brings
         if all(map(self._holds, operations)):
             for operation in pacer.paced(operations):
@@ -103,6 +113,8 @@ class Commit:
                 puts[key] = None
         tallies = {memory_key(id): tally for id, tally in self._tallies.items() if tally != NO_TALLY}
         reads = [memory_key(id) for id in self.guarded if id not in self.changed]
+        if self.reads_whole_scope:
+            reads.append(WHOLE_SCOPE)
         last_seq = max((entry.seq for entry in new.values()), default=0)
         return CommitRecord(puts, tallies, reads, last_seq), new
 

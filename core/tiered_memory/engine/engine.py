@@ -37,6 +37,7 @@ from tiered_memory.threads import pacer
 logger = logging.getLogger(__name__)
 
 _ATTEMPTS: Final = 500  # each one that fails means that another write to the same memory has succeeded
+_EXACT_CLEARS: Final = 8  # attempts, after which a clear spares what is written meanwhile, so that it ends
 
 
 @dataclass
@@ -202,6 +203,7 @@ class Engine:
             commit = Commit(
                 snapshot, operations, self.options.default_tier, utc_offset(clock), scope.last_seq
             )
+            commit.reads_whole_scope = commit.clears and attempt < _EXACT_CLEARS
             if fresh or commit.only_adds:
                 if commit.needs_embedder:
                     generation = snapshot.contents.ledger.generation

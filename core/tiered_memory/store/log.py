@@ -19,6 +19,7 @@ from tiered_memory.records import Tier
 
 PAGE_COMMITS: Final = 240
 PAGE_CHANGES: Final = 2_000
+WHOLE_SCOPE: Final = "*"  # among what a commit reads, it stands for every memory, even one not yet added
 
 
 def new_token() -> str:
@@ -204,8 +205,10 @@ class Ledger:
         gone = [key for key in older.lines if key not in self.lines]
         return gone + [key for key, line in self.lines.items() if older.lines.get(key) != line]
 
-    def agrees_with(self, older: "Ledger", keys: Iterable[str]) -> bool:
+    def agrees_with(self, older: "Ledger", keys: Sequence[str]) -> bool:
         """Whether what was planned on `older`, from these memories, would be planned the same way now."""
+        if WHOLE_SCOPE in keys:
+            keys = self.changes_since(older)
         return (
             (self.generation, self.fenced, self.namespace_clears)
             == (older.generation, older.fenced, older.namespace_clears)
@@ -305,7 +308,7 @@ class _Replay:
             if line and (old := self._line(key)):  # what others counted while it was rewritten is kept
                 line = line._replace(tally=old.tally.since(line.tally))
             self._changed[key] = line
-            self._touched[key] = self._rewritten[key] = self._position
+            self._touched[key] = self._rewritten[key] = self._rewritten[WHOLE_SCOPE] = self._position
         for key, tally in commit.tallies.items():
             if old := self._line(key):
                 self._changed[key] = old._replace(tally=old.tally.plus(tally))
