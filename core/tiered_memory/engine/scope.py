@@ -179,7 +179,7 @@ class Scope:
         ids = [*commit.changed, *commit.guarded]
         lines = snapshot.contents.memories
         return (
-            ledger.agrees_with(snapshot.contents.ledger, [memory_key(id) for id in ids])
+            ledger.agrees_with(snapshot.contents.ledger, map(memory_key, ids))
             and self._backend.cleared(ledger) == snapshot.cleared
             and all(
                 working.get(id) == snapshot.scratch.get(id) or memory_key(id) in lines

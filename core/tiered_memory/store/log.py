@@ -205,14 +205,17 @@ class Ledger:
         gone = [key for key in older.lines if key not in self.lines]
         return gone + [key for key, line in self.lines.items() if older.lines.get(key) != line]
 
-    def agrees_with(self, older: "Ledger", keys: Sequence[str]) -> bool:
+    def agrees_with(self, older: "Ledger", keys: Iterable[str]) -> bool:
         """Whether what was planned on `older`, from these memories, would be planned the same way now."""
-        if WHOLE_SCOPE in keys:
-            keys = self.changes_since(older)
         return (
             (self.generation, self.fenced, self.namespace_clears)
             == (older.generation, older.fenced, older.namespace_clears)
-        ) and (self.lines is older.lines or all(self.rows_of(key) == older.rows_of(key) for key in keys))
+        ) and (self.lines is older.lines or all(self._agrees_on(key, older) for key in keys))
+
+    def _agrees_on(self, key: str, older: "Ledger") -> bool:
+        if key == WHOLE_SCOPE:
+            return self.agrees_with(older, self.changes_since(older))
+        return self.rows_of(key) == older.rows_of(key)
 
     def rows_of(self, key: str) -> tuple[str, ...]:
         return line.rows if (line := self.lines.get(key)) else ()
