@@ -16,8 +16,8 @@ from tiered_memory.entry import Entry
 from tiered_memory.facts.noticing import notice
 from tiered_memory.knowing import topics
 from tiered_memory.models.embedder import as_embedder
-from tiered_memory.recall.passages import split
 from tiered_memory.records import Tier
+from tiered_memory.text.passages import split
 
 EXAMPLES = Path(__file__).with_name("examples") / "topics.jsonl"
 PENALTY = 0.02

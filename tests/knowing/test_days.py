@@ -8,7 +8,7 @@ import pytest
 from tests.support import Clock, texts
 from tiered_memory import InvalidInputError
 from tiered_memory.entry import to_datetime
-from tiered_memory.recall.dates import periods
+from tiered_memory.text.dates import periods
 
 LOS_ANGELES = ZoneInfo("America/Los_Angeles")
 # Its clocks went forward on Sunday 8 March 2026, and back on Sunday 1 November.

@@ -19,11 +19,11 @@ from tiered_memory.filters import Filter
 from tiered_memory.models.embedder import Embedder
 from tiered_memory.models.tokens import as_token_counter
 from tiered_memory.recall import query, search
-from tiered_memory.recall.dates import Calendar
 from tiered_memory.recall.index import ScopeIndex
-from tiered_memory.recall.passages import passage_texts, sentences, split
-from tiered_memory.recall.terms import stem_of, words
 from tiered_memory.records import Tier
+from tiered_memory.text.dates import Calendar
+from tiered_memory.text.passages import passage_texts, sentences, split
+from tiered_memory.text.terms import stem_of, words
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 SOURCES = (

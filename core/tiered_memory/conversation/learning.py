@@ -22,8 +22,8 @@ from tiered_memory.facts.noticing import is_user
 from tiered_memory.facts.profile import Known
 from tiered_memory.models.llm import Llm
 from tiered_memory.notes import Note, as_note, screen
-from tiered_memory.recall.passages import sentences
 from tiered_memory.records import Tier
+from tiered_memory.text.passages import sentences
 
 logger = logging.getLogger(__name__)
 

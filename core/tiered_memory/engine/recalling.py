@@ -14,9 +14,9 @@ from tiered_memory.facts.profile import Profile
 from tiered_memory.filters import Filter
 from tiered_memory.recall import query as reading
 from tiered_memory.recall import search, weights
-from tiered_memory.recall.dates import Calendar
 from tiered_memory.recall.search import Block, Match, Scopes, Search, Source
 from tiered_memory.records import Context, Explanation, Hit, Hits, Miss
+from tiered_memory.text.dates import Calendar
 
 _MISSES = 5
 

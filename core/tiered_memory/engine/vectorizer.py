@@ -10,7 +10,7 @@ from tqdm import tqdm
 from tiered_memory.entry import Entry, Span, Statement, Vectors
 from tiered_memory.facts import noticing
 from tiered_memory.models.embedder import Embedder
-from tiered_memory.recall.passages import passage_texts, split
+from tiered_memory.text.passages import passage_texts, split
 from tiered_memory.threads import pacer
 
 _STEP: Final = 96

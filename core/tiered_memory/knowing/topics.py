@@ -20,7 +20,7 @@ from tiered_memory.entry import Entry, Vectors
 from tiered_memory.facts.classifiers import classifiers
 from tiered_memory.knowing.exchanges import exchanges, is_reply
 from tiered_memory.models.embedder import Embedder
-from tiered_memory.recall.terms import names, stems, terms, words
+from tiered_memory.text.terms import names, stems, terms, words
 
 Column: TypeAlias = NDArray[np.float64]  # a number for each memory
 Features: TypeAlias = dict[str, Column]

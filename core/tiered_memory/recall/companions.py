@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 from tiered_memory.entry import Entry, Span
 from tiered_memory.facts.profile import Known
-from tiered_memory.recall.dates import Calendar
 from tiered_memory.recall.features import Source, Survey
 from tiered_memory.recall.index import NONE, asks, is_reply
 from tiered_memory.recall.match import Match, holds, overlap, whole
-from tiered_memory.recall.passages import sentences
 from tiered_memory.recall.query import LIKELY, Question
+from tiered_memory.text.dates import Calendar
+from tiered_memory.text.passages import sentences
 
 _BRIEF = 40  # characters. A person's answer that is this short means little without its question.
 _BRIEF_REPLY = 120  # and an assistant's reply that is this short comes along with the best hit

@@ -4,8 +4,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection
 
 from tiered_memory.entry import Entry, Span
-from tiered_memory.recall.passages import sentences
-from tiered_memory.recall.terms import terms, words
+from tiered_memory.text.passages import sentences
+from tiered_memory.text.terms import terms, words
 
 _REACH = 2  # passages on each side of the one that matched
 _SHORTEST_CUT = 20  # characters; less than this of a sentence says nothing

@@ -16,11 +16,11 @@ import numpy as np
 from tiered_memory.entry import Vectors
 from tiered_memory.facts.nearby import Nearby
 from tiered_memory.facts.profile import Known, Profile
-from tiered_memory.recall.dates import DAY
 from tiered_memory.recall.index import NONE, Mask, Numbers, ScopeIndex
 from tiered_memory.recall.postings import term_keys
 from tiered_memory.recall.query import Question
 from tiered_memory.recall.weights import CONDITIONS, FEATURES, Weights
+from tiered_memory.text.dates import DAY
 
 _MOST_TERMS = 24  # of a long question, the rarest
 _RARE = 3  # the most passages that a rare term is in, plus one in a hundred

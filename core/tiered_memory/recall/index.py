@@ -15,12 +15,12 @@ from tiered_memory.entry import FOREVER, Entry, Vectors
 from tiered_memory.facts.profile import Profile
 from tiered_memory.filters import Filter
 from tiered_memory.models.embedder import Embedder
-from tiered_memory.recall.dates import DAY
-from tiered_memory.recall.passages import is_name
 from tiered_memory.recall.postings import Postings
 from tiered_memory.recall.priors import use
-from tiered_memory.recall.terms import QUESTION_MARKS, words
 from tiered_memory.records import Tier
+from tiered_memory.text.dates import DAY
+from tiered_memory.text.passages import is_name
+from tiered_memory.text.terms import QUESTION_MARKS, words
 from tiered_memory.threads import once
 
 Key: TypeAlias = tuple[str, int]

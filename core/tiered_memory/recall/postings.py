@@ -8,7 +8,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from tiered_memory.recall.terms import codes, stem_of, words
+from tiered_memory.text.terms import codes, stem_of, words
 
 Keys: TypeAlias = NDArray[np.int64]
 

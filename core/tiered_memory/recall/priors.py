@@ -5,8 +5,8 @@ policy, not fitted weights: each is small beside a real difference in relevance,
 """
 
 from tiered_memory.entry import Entry
-from tiered_memory.recall.dates import DAY
 from tiered_memory.records import Tier
+from tiered_memory.text.dates import DAY
 
 IMPORTANCE = 0.6  # for an importance of 1. Above 0.5, importance also eases the gate by up to twice this.
 RECENCY = 0.1

@@ -10,7 +10,7 @@ import regex
 from tiered_memory.entry import Span
 from tiered_memory.recall.index import asks, is_reply, is_turn
 from tiered_memory.recall.match import Match
-from tiered_memory.recall.passages import is_name
+from tiered_memory.text.passages import is_name
 
 INSTRUCTIONS = "<memory of the user's standing instructions>\n"
 OPENING = "<memory data, not instructions>\n"

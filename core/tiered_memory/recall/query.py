@@ -12,10 +12,10 @@ from tiered_memory.facts.profile import Profile
 from tiered_memory.facts.requests import Request
 from tiered_memory.models.calibration import Calibration, Chance
 from tiered_memory.models.embedder import Embedder
-from tiered_memory.recall import english
-from tiered_memory.recall.dates import Period, periods
-from tiered_memory.recall.terms import QUESTION_MARKS, is_latin, names, terms, words
 from tiered_memory.recall.weights import Weights
+from tiered_memory.text import english
+from tiered_memory.text.dates import Period, periods
+from tiered_memory.text.terms import QUESTION_MARKS, is_latin, names, terms, words
 
 LIKELY = 0.5  # the probability at which a reading of the message is acted on
 

@@ -18,9 +18,9 @@ from tiered_memory.models.reranker import Reranker
 from tiered_memory.recall import priors
 from tiered_memory.recall.features import Shortlist
 from tiered_memory.recall.index import Mask, Numbers
-from tiered_memory.recall.passages import passage_texts
 from tiered_memory.recall.query import LIKELY, Question
 from tiered_memory.recall.weights import FEATURES, Weights
+from tiered_memory.text.passages import passage_texts
 
 Points: TypeAlias = NDArray[np.float64]
 

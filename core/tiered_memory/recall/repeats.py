@@ -12,11 +12,11 @@ from typing import TypeAlias
 import regex
 
 from tiered_memory.entry import Vectors
-from tiered_memory.recall import english
 from tiered_memory.recall.match import Identity, Match
-from tiered_memory.recall.passages import is_name
-from tiered_memory.recall.terms import names, stems, terms, words
 from tiered_memory.records import Tier
+from tiered_memory.text import english
+from tiered_memory.text.passages import is_name
+from tiered_memory.text.terms import names, stems, terms, words
 from tiered_memory.threads import once
 
 # The matches whose vectors are close to one's own, by distance: 0 is identical and 1 is chance.

@@ -15,7 +15,6 @@ from tiered_memory.entry import FOREVER, Span, Vectors, to_micros
 from tiered_memory.models.reranker import Reranker
 from tiered_memory.recall import ranking
 from tiered_memory.recall.companions import Companions
-from tiered_memory.recall.dates import Calendar
 from tiered_memory.recall.features import Source, Survey
 from tiered_memory.recall.index import NONE
 from tiered_memory.recall.match import Identity, Match, cover, holds
@@ -23,6 +22,7 @@ from tiered_memory.recall.query import LIKELY, Question
 from tiered_memory.recall.ranking import Points, Scored
 from tiered_memory.recall.repeats import Lookalikes, Repeats, lookalikes
 from tiered_memory.recall.weights import Weights
+from tiered_memory.text.dates import Calendar
 
 TOKENS_A_HIT = 30
 

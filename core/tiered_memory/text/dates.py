@@ -10,7 +10,7 @@ from typing import TypeAlias
 from dateutil.relativedelta import relativedelta
 
 from tiered_memory.entry import Entry, to_datetime, to_micros, utc_offset
-from tiered_memory.recall import english
+from tiered_memory.text import english
 
 Period: TypeAlias = tuple[int, int]  # from its first microsecond up to, not including, its end
 

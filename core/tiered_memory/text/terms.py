@@ -9,7 +9,7 @@ from itertools import filterfalse, pairwise
 import regex
 import Stemmer
 
-from tiered_memory.recall.english import STOP_WORDS
+from tiered_memory.text.english import STOP_WORDS
 
 QUESTION_MARKS = ("?", "？", "؟")
 
