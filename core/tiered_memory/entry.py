@@ -14,10 +14,16 @@ from tiered_memory.records import Origin, Record, Tier
 Vectors: TypeAlias = NDArray[np.float32]
 Span: TypeAlias = tuple[int, int]
 Role: TypeAlias = Literal["user", "assistant"]
+Voice: TypeAlias = Literal["user", "assistant", "tool"]
 
 MICROSECOND: Final = timedelta(microseconds=1)
 FOREVER: Final = 2**62
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
+_NOT_PEOPLE: Final[dict[str, Voice | None]] = {
+    **dict.fromkeys(("assistant", "ai", "bot", "model", "agent"), "assistant"),
+    **dict.fromkeys(("tool", "function"), "tool"),
+    **dict.fromkeys(("system", "developer"), None),
+}
 
 
 def to_micros(moment: datetime) -> int:
@@ -32,6 +38,11 @@ def to_datetime(micros: int) -> datetime:
 def utc_offset(moment: datetime) -> int:
     """In minutes east of UTC."""
     return (moment.utcoffset() or timedelta()) // timedelta(minutes=1)
+
+
+def voice_of(speaker: str | None, role: Role | None = None) -> Voice | None:
+    """A speaker is a person, unless it is named like "assistant" or "tool:search". A `role` settles it."""
+    return role or (_NOT_PEOPLE.get(speaker.partition(":")[0].lower(), "user") if speaker else None)
 
 
 class Statement(NamedTuple):
@@ -75,7 +86,6 @@ class Entry:
     expires_at: int | None = None  # the sooner of `ttl_ends_at` and the end of its stay in short-term
     ttl_ends_at: int | None = None
     archived: bool = False  # a turn whose conversation has ended: recalled, but no longer history
-    incidental: bool = False  # scratch whose tier and importance nobody chose
     role: Role | None = None  # the side of the chat that a named speaker is on
     by_model: bool = False  # written by a model's tool call, or learned by one: never an instruction
     source: str | None = None  # the turn that a learned, corrected or pinned fact came from
@@ -96,11 +106,15 @@ class Entry:
         return self.valid_from, self.seq
 
     @property
+    def voice(self) -> Voice | None:
+        """Who spoke. Nobody did if it is a note, whether the application's or a model's."""
+        return None if self.by_model else voice_of(self.speaker, self.role)
+
+    @property
     def origin(self) -> Origin:
-        is_turn = self.role is not None or (
-            self.speaker in ("user", "assistant") and self.session is not None
-        )
-        return "chat" if is_turn or self.by_model or self.source else "application"
+        # A chat gives a role to each speaker that it names, so a name with none is the application's.
+        in_session = self.session is not None and self.speaker in ("user", "assistant")
+        return "chat" if self.role or in_session or self.by_model or self.source else "application"
 
     def record(self, scope: str | None) -> Record:
         return Record(**self.record_fields(scope))

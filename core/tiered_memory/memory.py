@@ -18,7 +18,7 @@ from tiered_memory.engine import Engine, Options, browsing, recalling, transfer,
 from tiered_memory.engine.scheduler import Chore, scheduler
 from tiered_memory.engine.stores import open_stores
 from tiered_memory.entry import Address, to_datetime, to_micros
-from tiered_memory.errors import StorageError
+from tiered_memory.errors import InvalidInputError, StorageError
 from tiered_memory.events import Consolidation, Event
 from tiered_memory.filters import Filter
 from tiered_memory.knowing import editing, forgetting, listing
@@ -48,7 +48,7 @@ Tiers: TypeAlias = TierLike | Iterable[TierLike]
 Names: TypeAlias = NameLike | Iterable[NameLike]
 Item: TypeAlias = str | Mapping[str, Any]
 
-_UNCHANGED: Final[Any] = ...
+_LEFT_OUT: Final[Any] = ...
 
 
 class TieredMemory:
@@ -65,7 +65,7 @@ class TieredMemory:
         location: LocationLike = None,
         *,
         namespace: NameLike | None = None,
-        default_tier: TierLike = Tier.WORKING,
+        default_tier: TierLike = Tier.SEMANTIC,
         embedder: "EmbedderLike | None" = None,
         reranker: "RerankerLike | None" = None,
         token_counter: str | TokenCounter | None = None,
@@ -120,8 +120,8 @@ class TieredMemory:
     ) -> Record | list[Record]:
         """Store a text, a dict of these fields plus `text`, or a list of either, for which they are defaults.
 
-        The default tier is working memory, which is scratch: pass `tier="semantic"` to keep a fact. A text
-        said again is reinforced. A new text under an existing `id` replaces the old, which `history` keeps.
+        A text said again is reinforced. A new text under an existing `id` replaces the old, which `history`
+        keeps. For scratch, which ends with the process, pass `tier="working"`.
         """
         engine = self._engine()
         fields = dict(
@@ -205,13 +205,16 @@ class TieredMemory:
     def conversation(
         self,
         *,
-        scope: NameLike | None = None,
+        scope: NameLike = _LEFT_OUT,
         session: NameLike | None = None,
         **options: Unpack[ConversationOptions],
     ) -> Conversation:
         """The turn logic for one chat. Without a `session`, it starts a new one."""
-        names = arguments.name.optional("scope", scope), arguments.name.optional("session", session)
-        return Conversation(self._engine, *names, ConversationConfig.of(options))
+        if scope is None:  # as after a failed lookup, which would pool every such user
+            raise InvalidInputError("scope is None. Name the user, or leave scope= out if there is only one.")
+        owner = None if scope is _LEFT_OUT else arguments.name("scope", scope)
+        session = arguments.name.optional("session", session)
+        return Conversation(self._engine, owner, session, ConversationConfig.of(options))
 
     def remember_episode(
         self,
@@ -334,9 +337,9 @@ class TieredMemory:
         metadata: Mapping[str, Any] | None = None,
         at: TimeLike | None = None,
         pinned: bool | None = None,
-        speaker: NameLike | None = _UNCHANGED,
-        session: NameLike | None = _UNCHANGED,
-        ttl: timedelta | None = _UNCHANGED,
+        speaker: NameLike | None = _LEFT_OUT,
+        session: NameLike | None = _LEFT_OUT,
+        ttl: timedelta | None = _LEFT_OUT,
         withheld: bool | None = None,
     ) -> Record:
         """Change the fields given, and keep the others. None removes a `speaker`, `session` or `ttl`.
@@ -347,7 +350,7 @@ class TieredMemory:
         fields = dict(text=text, tier=tier, importance=importance, metadata=metadata, at=at, pinned=pinned)
         removable = dict(speaker=speaker, session=session, ttl=ttl)
         given: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
-        given |= {name: value for name, value in removable.items() if value is not _UNCHANGED}
+        given |= {name: value for name, value in removable.items() if value is not _LEFT_OUT}
         withheld = arguments.flag.optional("withheld", withheld)
         return editing.update(self._engine(), self._address(scope), arguments.name("id", id), given, withheld)
 

@@ -130,6 +130,13 @@ def test_a_failure_raises_unless_told_to_continue(open_memory, caplog):
     assert "went on without memory" in caplog.text
 
 
+def test_a_scope_of_none_is_refused_and_one_left_out_serves_a_single_user(open_memory):
+    memory = open_memory()
+    with pytest.raises(InvalidInputError, match="leave scope= out"):
+        memory.conversation(scope=None)
+    assert {record.scope for record in memory.conversation().record("hello", "hi")} == {None}
+
+
 def test_a_misspelt_option_is_refused(open_memory):
     with pytest.raises(InvalidInputError, match="budgt"):
         open_memory().conversation(budgt=5)

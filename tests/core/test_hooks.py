@@ -10,7 +10,7 @@ from tiered_memory import InvalidInputError, MemoryRefusedError
 def test_events_tell_what_happened(open_memory, clock):
     events = []
     memory = open_memory(namespace="tenant", on_event=events.append)
-    memory.remember("green tea", id="tea", scope="ana", importance=0.6)
+    memory.remember("green tea", id="tea", scope="ana", tier="working", importance=0.6)
     context = memory.context("tea", scope="ana")
     memory.consolidate()
     clock.advance(days=2)
@@ -37,7 +37,7 @@ def test_no_memory_text_is_logged_above_debug(open_memory, folder, caplog):
         raise ValueError(prompt)
 
     with caplog.at_level(logging.INFO), open_memory(folder) as memory:
-        memory.remember("swordfish", importance=0.9)
+        memory.remember("swordfish", tier="working", importance=0.9)
         memory.recall("swordfish")
         memory.conversation(llm=llm).record("swordfish", "ok")
         memory.compact()

@@ -1,7 +1,6 @@
 import gc
 import logging
 import threading
-import warnings
 from datetime import timedelta
 
 import pytest
@@ -102,7 +101,7 @@ def test_scratch_past_the_limit_is_dropped_unless_it_matters(reopen):
 def test_scratch_is_bounded_over_all_scopes(open_memory):
     memory = open_memory(settings=Settings(working_total_limit=3))
     for scope in range(6):
-        memory.remember("A note", scope=scope, importance=0.6 if scope == 0 else 0.1)
+        memory.remember("A note", scope=scope, tier="working", importance=0.6 if scope == 0 else 0.1)
     assert memory.scopes() == ["0", "3", "4", "5"]
     assert memory.stats()["0"]["short_term"] == 1
 
@@ -132,31 +131,22 @@ def test_by_default_nothing_lasting_is_deleted(memory, clock):
     assert len(tiers(memory)) == 3
 
 
-def test_close_keeps_what_matters_and_warns_once_of_what_nobody_chose(reopen):
+def test_close_keeps_what_was_given_no_tier_and_the_scratch_that_matters(reopen):
     memory = reopen()
-    memory.remember(
-        ["bare one", "bare two", {"text": "vital", "importance": 0.5}, {"text": "x", "tier": "working"}]
-    )
-    with pytest.warns(UserWarning, match='dropped 2 .* tier="semantic"') as caught:
-        memory.close()
-        memory.close()
-    assert len(caught) == 1
-    assert texts(reopen().records()) == ["vital"]
+    memory.remember("bare")
+    memory.remember([{"text": "vital", "importance": 0.5}, "idle"], tier="working")
+    memory.close()
+    memory.close()
+    assert {r.text: r.tier for r in reopen().records()} == {"bare": "semantic", "vital": "short_term"}
     with pytest.raises(StorageError, match="closed"):
         memory.recall("vital")
 
 
-def test_close_is_silent_about_chosen_scratch(open_memory):
-    memory = open_memory()
-    memory.remember([{"text": "a", "tier": "working"}, {"text": "b", "importance": 0.1}])
-    with warnings.catch_warnings(action="error"):
-        memory.close()
-
-
 def test_exit_consolidates_and_no_thread_holds_the_process(folder, open_memory):
-    code = (
-        "memory = TieredMemory(sys.argv[1], embedder=bag_of_words); memory.remember('vital', importance=0.6)"
-    )
+    code = """
+        memory = TieredMemory(sys.argv[1], embedder=bag_of_words)
+        memory.remember("vital", tier="working", importance=0.6)
+    """
     assert run_python(code, folder).stderr == ""
     assert [(record.text, record.tier) for record in open_memory(folder).records()] == [
         ("vital", "short_term")
@@ -165,7 +155,7 @@ def test_exit_consolidates_and_no_thread_holds_the_process(folder, open_memory):
 
 def test_an_object_that_is_dropped_consolidates(folder, open_memory):
     survivor = open_memory(folder)
-    TieredMemory(folder, embedder=bag_of_words).remember("vital", id=1, importance=0.6)
+    TieredMemory(folder, embedder=bag_of_words).remember("vital", id=1, tier="working", importance=0.6)
     gc.collect()
     eventually(lambda: survivor.get(1))
 
@@ -182,7 +172,7 @@ def test_a_failed_background_move_is_logged_and_retried(open_memory, folder, mon
     )
     with monkeypatch.context() as patch:
         patch.setattr(Collection, "add", broken)
-        memory.remember("vital", id=1, importance=0.6)
+        memory.remember("vital", id=1, tier="working", importance=0.6)
         eventually(lambda: any(record.levelno == logging.ERROR for record in caplog.records))
         assert tiers(memory) == {"1": "working"}
     assert promoted.wait(30)
@@ -196,7 +186,7 @@ def test_a_move_that_is_stored_but_reported_failed_leaves_one_copy(open_memory, 
 
     memory, add = open_memory(folder), Collection.add
     memory.remember("So that the move is not the store's first write", scope="other", tier="semantic")
-    memory.remember("vital", id=1, importance=0.6)
+    memory.remember("vital", id=1, tier="working", importance=0.6)
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="connection lost"):
         patch.setattr(Collection, "add", cut_off)
         memory.consolidate()
@@ -212,7 +202,7 @@ def test_recall_goes_on_while_a_consolidation_waits_for_chroma(open_memory, serv
 
     memory, add = open_memory(server.url, namespace="stalled"), Collection.add
     waiting, done, recalled = threading.Event(), threading.Event(), []
-    memory.remember("vital", importance=0.6)
+    memory.remember("vital", tier="working", importance=0.6)
     monkeypatch.setattr(Collection, "add", slow)
     (worker := threading.Thread(target=memory.consolidate)).start()
     assert waiting.wait(30)

@@ -60,7 +60,6 @@ class StoreOptions:
         return TieredMemory(
             self.location,
             namespace=self.namespace,
-            default_tier="semantic",  # scratch would end with the command
             embedder=self.load_embedder(),
             create=create,
             **options,

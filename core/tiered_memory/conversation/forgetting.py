@@ -8,7 +8,7 @@ from typing import Final, Literal, TypeAlias
 from weakref import WeakKeyDictionary
 
 from tiered_memory.engine import Engine, Snapshot, operations
-from tiered_memory.entry import Address, Entry
+from tiered_memory.entry import Address, Entry, voice_of
 from tiered_memory.facts.forgetting import ForgetRequest, request_to_forget
 from tiered_memory.knowing.exchanges import exchanges, with_replies
 from tiered_memory.knowing.forgetting import current
@@ -65,7 +65,7 @@ def _requests(engine: Engine, turn: Sequence[operations.Remember]) -> list[tuple
 
 
 def _is_user(change: operations.Remember) -> bool:
-    return (change.marks.get("role") or change.note.speaker) == "user"
+    return voice_of(change.note.speaker, change.marks.get("role")) == "user"
 
 
 def _withheld(change: operations.Operation) -> operations.Operation:
@@ -94,4 +94,4 @@ def _meant(engine: Engine, snapshot: Snapshot, note: Note, request: ForgetReques
 
 def _is_by_product(entry: Entry) -> bool:
     """A model's own note, or a tool's result. A learned fact follows the turn that it came from instead."""
-    return (entry.by_model and not entry.source) or (entry.speaker or "").startswith("tool:")
+    return (entry.by_model and not entry.source) or entry.voice == "tool"

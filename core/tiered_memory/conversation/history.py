@@ -127,11 +127,9 @@ def first_kept(costs: Sequence[int], budget: int) -> int:
 
 def as_said(entry: Entry) -> Said | None:
     """None if the memory is not a message of a chat."""
-    if (entry.role or entry.speaker) == "user":
-        return Said("user", entry.text, None if entry.speaker == "user" else entry.speaker, entry.id)
-    if (entry.role or entry.speaker) == "assistant":
-        return Said("assistant", entry.text, id=entry.id)
-    return None
+    if (voice := entry.voice) is None or entry.origin != "chat":
+        return None
+    return Said(voice, entry.text, None if entry.speaker == voice else entry.speaker, entry.id)
 
 
 def _spoken(entries: Iterable[Entry]) -> list[Said]:

@@ -18,7 +18,6 @@ from tiered_memory.engine import Engine, Snapshot, operations
 from tiered_memory.engine.recalling import profile_of
 from tiered_memory.entry import Address, Entry, Span, Stale, digest, to_datetime
 from tiered_memory.errors import MemoryRefusedError, TieredMemoryError
-from tiered_memory.facts.noticing import is_user
 from tiered_memory.facts.profile import Known
 from tiered_memory.models.llm import Llm
 from tiered_memory.notes import Note, as_note, screen
@@ -51,7 +50,7 @@ Turn: {turn}"""
 
 def learn_later(engine: Engine, llm: Llm, address: Address, turn: Sequence[Entry]) -> None:
     """`turn` is stored already, so nothing that goes wrong here can lose it."""
-    if turn and is_user(turn[0]) and not any(said.withheld for said in turn):
+    if turn and turn[0].voice == "user" and not any(said.withheld for said in turn):
         cleared, metadata = engine.snapshot(address).cleared, json.dumps({"source": turn[0].id})
         like = replace(turn[0], tier=Tier.SEMANTIC, metadata=metadata, session=None, by_model=True)
         engine.learning.submit(address, partial(_learn_or_log, engine, llm, address, turn, cleared), like)

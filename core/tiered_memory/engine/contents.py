@@ -10,7 +10,6 @@ from typing import Any, Final, TypeAlias
 import numpy as np
 
 from tiered_memory.entry import FOREVER, Address, Entry, Vectors, Versions
-from tiered_memory.facts.noticing import is_user
 from tiered_memory.filters import Filter
 from tiered_memory.recall.index import ScopeIndex
 from tiered_memory.records import Origin, Tier
@@ -255,4 +254,8 @@ def first_seq(versions: Versions) -> int:
 
 
 def _is_unnoticed(entry: Entry) -> bool:
-    return entry.statements is None and entry.tier not in (Tier.SEMANTIC, Tier.PROCEDURAL) and is_user(entry)
+    return (
+        entry.statements is None
+        and entry.tier not in (Tier.SEMANTIC, Tier.PROCEDURAL)
+        and entry.voice == "user"
+    )

@@ -1,7 +1,6 @@
 """Looking after a store: consolidating, closing, compacting and re-embedding."""
 
 import logging
-import warnings
 from collections.abc import Iterator
 from typing import Final
 
@@ -71,15 +70,8 @@ def close(engine: Engine) -> None:
                 raise
             logger.warning("The last consolidation failed, and is left for the next: %s", error)
         finally:
-            engine.closed, dropped = True, sum(entry.incidental for entry in engine.scratch())
+            engine.closed = True
             engine.release()
-    if dropped:
-        warnings.warn(
-            f"Closing dropped {dropped} working memories, which are scratch and are not stored. "
-            'To keep a memory, pass tier="semantic" to remember(), or default_tier= to TieredMemory. '
-            'To say that it is scratch, pass tier="working".',
-            stacklevel=3,
-        )
 
 
 def compact(engine: Engine, *, progress: bool) -> None:

@@ -4,7 +4,7 @@ import re
 
 from tiered_memory.entry import Entry
 from tiered_memory.facts.fitting import CLASSES, softmax
-from tiered_memory.facts.noticing import INSTRUCTION, SESSION_RULE, SURE_RULE, WITHDRAWAL, is_user
+from tiered_memory.facts.noticing import INSTRUCTION, SESSION_RULE, SURE_RULE, WITHDRAWAL
 from tiered_memory.facts.orders import is_directive, may_be_standing
 from tiered_memory.facts.sentences import LONGEST
 from tiered_memory.facts.table import Known, Table
@@ -25,7 +25,7 @@ _LONGEST_GAME = 3 * 3600 * 10**6  # since one session may go on for months
 
 def is_instruction(entry: Entry) -> bool:
     """Whether a memory that the application pinned, or stored as procedural, is an order to the model."""
-    if entry.by_model or (entry.speaker and entry.speaker != "system" and not is_user(entry)):
+    if entry.by_model or entry.voice in ("assistant", "tool"):
         return False
     text = entry.text[:LONGEST]
     if not entry.pinned and not (entry.tier is Tier.PROCEDURAL and is_lasting(text)):

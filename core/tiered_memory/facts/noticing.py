@@ -33,9 +33,6 @@ _WORTH_EMBEDDING = 0.1  # by its words alone
 _MOST_SENTENCES = 12  # embedded for one message
 
 
-_NOT_PEOPLE = re.compile(
-    r"(?:assistant|ai|bot|model|agent|system|developer|tool|function)(?::|$)", re.IGNORECASE
-)
 _TO_REMEMBER = re.compile(
     r"(?:please |also,? |and )*(?:remember|(?:keep|bear) in mind|don['’]?t forget)(?: that|[:,]| (?=i|my|we"
     r"|our)) ?(?!time |when )\w+\W+\w+",
@@ -47,17 +44,10 @@ _OF_ONESELF = re.compile(r"(?:[\w ]{1,20}, )?(?:i|my|we)\b", re.IGNORECASE)
 _warned: weakref.WeakSet[Embedder] = weakref.WeakSet()
 
 
-def is_user(entry: Entry) -> bool:
-    """Whether these are a person's own words, and not an assistant's, a tool's or the application's."""
-    if entry.by_model or entry.role == "assistant" or not entry.speaker:
-        return False
-    return entry.role == "user" or not _NOT_PEOPLE.match(entry.speaker)
-
-
 def notice(entries: Iterable[Entry], embedder: Embedder) -> list[Entry]:
     """The entries with their statements. The embedder is called once at most, besides fitting for it."""
     entries = list(entries)
-    _warn_of_language([entry for entry in entries[:50] if entry.speaker != "assistant"], embedder)
+    _warn_of_language([entry for entry in entries[:50] if entry.voice != "assistant"], embedder)
     candidates = [_candidates(entry, embedder) for entry in entries]
     known = {
         entry.text.strip(): entry.vectors[0]
@@ -77,7 +67,7 @@ def notice(entries: Iterable[Entry], embedder: Embedder) -> list[Entry]:
 
 def _candidates(entry: Entry, embedder: Embedder) -> list[Sentence]:
     """The sentences that are worth a vector."""
-    if entry.tier in (Tier.SEMANTIC, Tier.PROCEDURAL) or not is_user(entry):
+    if entry.tier in (Tier.SEMANTIC, Tier.PROCEDURAL) or entry.voice != "user":
         return []
     sentences = [sentence._replace(text=told(sentence.text)) for sentence in own_sentences(entry.text)]
     promise = {sentence: _promise(sentence.text, embedder) for sentence in sentences}

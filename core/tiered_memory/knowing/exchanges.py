@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from tiered_memory.entry import Entry
-from tiered_memory.facts.noticing import is_user
 
 
 @dataclass
@@ -17,19 +16,15 @@ class Exchange:
         return [message for message in self.messages if message.speaker == speaker]
 
 
-def is_reply(entry: Entry) -> bool:
-    return entry.role == "assistant" or (entry.role is None and entry.speaker == "assistant")
-
-
 def exchanges(entries: Iterable[Entry]) -> list[Exchange]:
     """Each session's in order. Memories that are no part of a chat are passed over."""
     sessions: dict[str | None, list[Exchange]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: (entry.at, entry.seq)):
-        if is_reply(entry) or is_user(entry):
+        if entry.voice in ("user", "assistant"):
             chat = sessions[entry.session]
-            if not chat or (chat[-1].replies and not is_reply(entry)):
+            if not chat or (chat[-1].replies and entry.voice == "user"):
                 chat.append(Exchange())
-            (chat[-1].replies if is_reply(entry) else chat[-1].messages).append(entry)
+            (chat[-1].replies if entry.voice == "assistant" else chat[-1].messages).append(entry)
     return [exchange for chat in sessions.values() for exchange in chat]
 
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from tiered_memory.engine import Engine, Snapshot
 from tiered_memory.entry import Entry, Vectors
 from tiered_memory.facts.classifiers import classifiers
-from tiered_memory.knowing.exchanges import exchanges, is_reply
+from tiered_memory.knowing.exchanges import exchanges
 from tiered_memory.models.embedder import Embedder
 from tiered_memory.text.terms import names, stems, terms, words
 
@@ -59,7 +59,7 @@ class TopicSearch:
         passages = ([entry.text[start:end] for start, end in entry.spans] for entry in entries)
         self._terms = [[terms(text, words(text)) for text in texts] for texts in passages]
         self._held = [set[str]().union(*own) for own in self._terms]
-        self._is_reply = np.array(list(map(is_reply, entries)))
+        self._is_reply = np.array([entry.voice == "assistant" for entry in entries])
 
     def verdicts(self, weights: Mapping[str, Mapping[str, float]]) -> NDArray[np.bool_]:
         first = self.first_pass()

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from tiered_memory.entry import Entry, Span
 from tiered_memory.facts.profile import Known
 from tiered_memory.recall.features import Source, Survey
-from tiered_memory.recall.index import NONE, asks, is_reply
+from tiered_memory.recall.index import NONE, asks
 from tiered_memory.recall.match import Match, holds, overlap, whole
 from tiered_memory.recall.query import LIKELY, Question
 from tiered_memory.text.dates import Calendar
@@ -72,12 +72,12 @@ class Companions:
         """The answer that a message got: a brief one to a question, or any if the user asks what was said."""
         index, entry = self._index, match.entry
         row = index.links.next.item(index.rows_of(entry.key).start)
-        if is_reply(entry) or row == NONE or not self._source.allowed[row]:
+        if entry.voice == "assistant" or row == NONE or not self._source.allowed[row]:
             return None
         reply = index.entry_at(row)
         is_brief = asks(entry) and not match.is_fact and len(reply.text) <= _BRIEF_REPLY
         is_wanted = self._question is not None and self._question.request.past_reply >= LIKELY
-        if is_reply(reply) and (is_brief or is_wanted):
+        if reply.voice == "assistant" and (is_brief or is_wanted):
             return self._brought(reply, reply.spans[0], match, "neighbours")
         return None
 
@@ -152,7 +152,7 @@ class Companions:
         before = self._before(entry)
         if before is None or before.speaker == entry.speaker:
             return False
-        return is_reply(entry) or (len(entry.text) <= _BRIEF and asks(before))
+        return entry.voice == "assistant" or (len(entry.text) <= _BRIEF and asks(before))
 
     def _asker(self, match: Match) -> Entry | None:
         """The turn that a reply answers. If a filter hides it, or the prompt has it, there is none."""

@@ -412,7 +412,7 @@ class ScopeIndex:
             [e.withheld for e in entries],
             [e.pinned for e in entries],
             turns,
-            list(map(is_reply, entries)),
+            [entry.voice == "assistant" for entry in entries],
             [turn and asks(e) for turn, e in zip(turns, entries, strict=True)],
             [
                 turn and e.text.rstrip().endswith(QUESTION_MARKS)
@@ -451,11 +451,6 @@ class ScopeIndex:
 
 def is_turn(entry: Entry) -> bool:
     return entry.tier is Tier.EPISODIC and entry.speaker is not None
-
-
-def is_reply(entry: Entry) -> bool:
-    """Whether an assistant said it."""
-    return (entry.role or entry.speaker) == "assistant"
 
 
 def asks(entry: Entry) -> bool:

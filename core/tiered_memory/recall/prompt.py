@@ -8,7 +8,7 @@ from itertools import groupby
 import regex
 
 from tiered_memory.entry import Span
-from tiered_memory.recall.index import asks, is_reply, is_turn
+from tiered_memory.recall.index import asks, is_turn
 from tiered_memory.recall.match import Match
 from tiered_memory.text.passages import is_name
 
@@ -88,7 +88,7 @@ def needs_gap(above: Match | None, match: Match | None) -> bool:
     return (
         before.speaker not in (None, entry.speaker)
         and match.follows != before.key
-        and (is_reply(entry) or asks(before))
+        and (entry.voice == "assistant" or asks(before))
     )
 
 

@@ -49,7 +49,6 @@ DEFAULTS: Final[Mapping[str, Any]] = {
     "expires_at": None,
     "ttl_ends_at": None,
     "archived": False,
-    "incidental": False,
     "role": None,
     "by_model": False,
     "withheld": False,
@@ -136,6 +135,7 @@ def stacked(vectors: Sequence[Any]) -> Vectors | None:
 
 def _entry(text: str, state: dict[str, Any]) -> Entry:
     state["tier"], state["spans"] = _TIERS[state["tier"]], tuple(map(tuple, state["spans"]))
+    state.pop("incidental", None)  # which earlier releases wrote
     if "stale" in state:
         state["stale"] = tuple(Stale(*stale) for stale in state["stale"])
     version, statements, vectors = state.pop("noticed", (None, (), ""))

@@ -202,6 +202,7 @@ def _versions(table: Table, ids: list[str]) -> Iterator[Version]:
 def _entry(row: Row) -> tuple[Address, Entry]:
     state = json.loads(row.fields["entry"])
     address = Address(*state.pop("address"))
+    state.pop("incidental", None)
     state |= {"tier": Tier(state["tier"]), "spans": tuple(map(tuple, state["spans"]))}
     metadata, episode = row.fields.get("metadata", "{}"), row.fields.get("episode")
     return address, from_format_1(Entry(text=row.text or "", metadata=metadata, episode=episode, **state))

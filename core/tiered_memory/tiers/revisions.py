@@ -43,7 +43,7 @@ def remembered(
     start = fresh.at if note.at else max(now, current.valid_from)
     held = versions[max(bisect_right(versions, start, key=lambda version: version.valid_from) - 1, 0)]
     changes = _changes({name: value for name, value in note if value is not None}, now)
-    changes |= {"incidental": current.incidental and fresh.incidental, **_OWN_WORDS, "source": None, **marks}
+    changes |= {**_OWN_WORDS, "source": None, **marks}
     if fresh.episode is not None:
         changes["episode"] = fresh.episode
     if held.text.strip() == note.text.strip():
@@ -83,7 +83,6 @@ def first_version(
     fields: dict[str, Any] = {
         "importance": settings.default_importance,
         "episode": episode and episode.model_dump_json(),
-        "incidental": note.tier is None and note.importance is None and tier is Tier.WORKING,
         "offset": offset,
         **_changes({name: value for name, value in note if value is not None}, now),
         **marks,
@@ -100,9 +99,7 @@ def updated(versions: Versions, given: Mapping[str, Any], seq: int, now: int, se
     tier = given.get("tier", current.tier)
     if tier is Tier.WORKING and current.tier is not tier:
         raise InvalidInputError("tier cannot go back to working, which is not stored. Use forget() instead.")
-    changes: dict[str, Any] = _changes(given, now) | {
-        "incidental": current.incidental and not {"tier", "importance"} & set(given)
-    }
+    changes = _changes(given, now)
     if changes.get("text", current.text) != current.text:
         start = max(changes.get("at", now), current.valid_from)
         written = _successor(current, changes | {"seq": seq, "valid_from": start, **_OWN_WORDS})

@@ -17,6 +17,7 @@ from tiered_memory import (
     Record,
     TieredMemory,
 )
+from tiered_memory.entry import voice_of
 
 T = TypeVar("T")
 
@@ -186,7 +187,7 @@ def is_turn(record: Record) -> bool:
 
 
 def is_reply(record: Record) -> bool:
-    return record.speaker == "assistant"
+    return voice_of(record.speaker) == "assistant"
 
 
 def is_standing(hit: Hit) -> bool:
