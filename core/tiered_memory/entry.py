@@ -96,6 +96,7 @@ class Entry:
     statement_vectors: Vectors | None = field(default=None, compare=False, repr=False)
     # One unit vector a passage. None once the scope's index holds them.
     vectors: Vectors | None = field(default=None, compare=False, repr=False)
+    row: str = field(default="", compare=False, repr=False)  # the id of the row that it was read from
 
     @property
     def key(self) -> tuple[str, int]:

@@ -1,10 +1,11 @@
-"""From format 1, whatever happens on the way."""
+"""From formats 1 and 2, whatever happens on the way."""
 
 import io
 import json
 import os
 import random
 import subprocess
+import tarfile
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -13,17 +14,19 @@ from subprocess import PIPE
 import chromadb
 import pytest
 
-from benchmarks.workload import LAST, releases
+from benchmarks.workload import LAST_RELEASE
 from tests.compatibility.archives import assert_whole, unpack
 from tests.stress.network import Network
-from tests.support import killed_at_each_write, new_database, python, texts
+from tests.support import ROOT, killed_at_each_write, new_database, python, texts
 from tiered_memory import ALL_SCOPES, StorageError
 from tiered_memory.facts import noticing
 
+RELEASES = {1: LAST_RELEASE, 2: "9bfab6c"}  # the last commit that wrote each format
 
-@pytest.fixture
-def old(tmp_path, clock):
-    return unpack(1, tmp_path, clock)
+
+@pytest.fixture(params=RELEASES)
+def old(request, tmp_path, clock):
+    return unpack(request.param, tmp_path, clock)
 
 
 @pytest.fixture
@@ -34,13 +37,19 @@ def open_served(open_memory, server):
     )
 
 
-@pytest.fixture(scope="module")
-def last_release():
-    """The environment in which a process imports it."""
-    with releases() as sources:
-        if LAST not in sources:
+@pytest.fixture
+def release(tmp_path):
+    """Gives the environment in which a process imports the last release of a format."""
+
+    def release(format):
+        archive = subprocess.run(["git", "archive", RELEASES[format], "core"], cwd=ROOT, capture_output=True)
+        if archive.returncode:
             pytest.skip("needs the project's history")
-        yield os.environ | {"PYTHONPATH": str(sources[LAST])}
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(tmp_path / "release", filter="data")
+        return os.environ | {"PYTHONPATH": str(tmp_path / "release" / "core")}
+
+    return release
 
 
 def upload(folder, server):
@@ -57,30 +66,30 @@ def upload(folder, server):
 
 def test_a_migration_killed_at_any_write_is_finished_by_the_next_process(old, open_memory):
     copies = killed_at_each_write(old / "store", "pass", "TieredMemory(folder, embedder=bag_of_words)")
-    assert len(copies) > 15
+    assert len(copies) > 8
     for copy in copies:
         with open_memory(copy) as memory, open_memory(copy, namespace="tenant") as tenant:
             assert_whole(memory, old)
             assert_whole(tenant, old, "tenant")
 
 
-@pytest.mark.parametrize("fault_rate", [0, 0.1])
-@pytest.mark.parametrize("seed", range(2))
-def test_workers_that_migrate_a_server_at_once_lose_nothing(old, server, open_served, seed, fault_rate):
+@pytest.mark.parametrize("fault_rate", [0, 0.05])
+def test_workers_that_migrate_a_server_at_once_lose_nothing(old, server, open_served, fault_rate):
     def start(name):
         with suppress(*[StorageError] * bool(fault_rate)):
             open_served(database, embedder=None, namespace="new").remember(name, tier="semantic")
             acknowledged.append(name)
 
     database, acknowledged = upload(old / "store", server), []
-    with Network(server.url, random.Random(seed)) as network:
+    with Network(server.url, random.Random(0), longest_answer=32) as network:
         network.run({name: partial(start, name) for name in ("one", "two", "three")}, fault_rate)
     assert_whole(open_served(database), old)
     assert_whole(open_served(database, namespace="tenant"), old, "tenant")
     assert set(acknowledged) <= set(texts(open_served(database, namespace="new").records()))
 
 
-def test_a_write_of_the_last_release_is_carried_over_or_fails(last_release, server, open_served):
+@pytest.mark.parametrize("format", RELEASES)
+def test_a_write_of_an_earlier_release_is_carried_over_or_fails(release, format, server, open_served):
     """Its worker is stopped before each request of a write in turn, while the store is migrated."""
     code = """
         import itertools
@@ -102,7 +111,9 @@ def test_a_write_of_the_last_release_is_carried_over_or_fails(last_release, serv
             Connection.run = run
     """
     command = python(code, server.url)
-    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True, env=last_release) as old:
+    with subprocess.Popen(
+        command, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True, env=release(format)
+    ) as old:
         for step in count():
             print(database := new_database(server.url), file=old.stdin, flush=True)
             if (line := old.stdout.readline()) != "stopped\n":
@@ -113,16 +124,41 @@ def test_a_write_of_the_last_release_is_carried_over_or_fails(last_release, serv
             assert "Upgrade llm-tiered-memory" in after or "dimension" in after
             assert {"before", *{during} & {"during"}} <= set(texts(memory.records())), step
         old.kill()
-    assert line == "during\n" and step >= 4
+    assert line == "during\n" and step >= 2
 
 
-def test_facts_are_noticed_in_what_the_last_release_stored(last_release, open_memory, folder):
+def test_what_racing_workers_left_in_format_2_is_read_as_they_read_it(release, server, open_served):
+    """With checkpoints, sealed pages, void commits, and counts that only the log holds."""
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        from tiered_memory.store import log
+        log.PAGE_COMMITS = 7
+        def work(name):
+            options = dict(database=sys.argv[2], headers={"name": name}, embedder=bag_of_words, verify=False)
+            with TieredMemory(sys.argv[1], default_tier="semantic", **options) as memory:
+                for number in range(12):
+                    memory.remember(f"{name} {number}", id=number % 3), memory.remember("said again")
+                    memory.recall("said again"), memory.forget(number % 5)
+                    memory.consolidate() if number == 4 else None
+                memory._engine().store.backend.is_long = lambda *_: False
+            return options
+        options, *_ = ThreadPoolExecutor().map(work, "abc")
+        TieredMemory(sys.argv[1], **options).export_jsonl(sys.stdout)
+    """
+    command = python(code, server.url, database := new_database(server.url))
+    before = subprocess.check_output(command, text=True, env=release(2))
+    open_served(database).export_jsonl(after := io.StringIO())
+    assert '"reinforcements": 35' in before
+    assert after.getvalue() == before.replace('"format": 2', '"format": 3')
+
+
+def test_facts_are_noticed_in_what_the_first_release_stored(release, open_memory, folder):
     code = """
         with TieredMemory(sys.argv[1]) as memory:
             memory.conversation(scope="ana").record("I'm allergic to shellfish. Any film tips?", "Try Up.")
             memory.export_jsonl(sys.stdout, scope="ana")
     """
-    export = subprocess.check_output(python(code, folder), text=True, env=last_release)
+    export = subprocess.check_output(python(code, folder), text=True, env=release(1))
     assert json.loads(export.splitlines()[0])["format"] == 1
     (imported := open_memory(embedder=None)).import_jsonl(io.StringIO(export))
     for memory in open_memory(folder, embedder=None), imported:

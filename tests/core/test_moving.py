@@ -108,7 +108,7 @@ def test_an_export_saved_by_an_editor_still_imports(full, open_memory, tmp_path)
     [
         (lambda line: json.dumps(line)[:-9], "is not JSON"),
         (lambda line: json.dumps(line | {"importance": 7}), "importance"),
-        (lambda line: json.dumps(line | {"format": 3}), "format"),
+        (lambda line: json.dumps(line | {"format": 99}), "format"),
         (lambda line: "[" * 100_000, "is not JSON"),
     ],
 )

@@ -25,7 +25,7 @@ def load(large, open_memory, folder, monkeypatch):
 
     def counting(self, *args, **kwargs):
         page = get(self, *args, **kwargs)
-        fetched.extend(page["documents"] or [])
+        fetched.extend(text for text in page["documents"] or [] if text and text[0] != "[")
         return page
 
     def load():
@@ -64,12 +64,11 @@ def test_a_cache_that_cannot_be_written_fails_no_call(load, folder):
     assert len(load()[0]) == len(FACTS) + 2
 
 
-def test_small_writes_reach_the_cache_with_the_next_checkpoint(load, open_memory, folder, monkeypatch):
-    monkeypatch.setattr("tiered_memory.store.log.PAGE_COMMITS", 2)
+def test_small_writes_reach_the_cache_with_the_next_load(load, open_memory, folder):
     with open_memory(folder) as memory:
         for batch in range(3):
             memory.remember([f"note {batch} {n}" for n in range(70)], tier="semantic")
-    assert load()[1] == []
+    assert [len(load()[1]), len(load()[1])] == [210, 0]
 
 
 def test_compact_erases_the_cache_too(load, open_memory, folder):

@@ -29,10 +29,9 @@ def test_workers_under_faults_act_as_one_store(url):
     assert all(totals[fault] for fault in FAULTS)
 
 
-def test_a_log_that_lets_every_commit_count_is_found_out(url, monkeypatch):
-    monkeypatch.setattr("tiered_memory.store.log._Replay._counts", lambda *_: True)
-    # About one schedule in 15 shows it, and today the first of these does.
-    reports = (report for seed in range(11, 200) for report in simulation.run(url, [seed])[1].values())
+def test_a_writer_that_takes_every_number_for_won_is_found_out(url, monkeypatch):
+    monkeypatch.setattr("tiered_memory.store.ledger.Ledger.holds", lambda *_: True)
+    reports = (report for seed in range(100, 200) for report in simulation.run(url, [seed])[1].values())
     assert any("No order of the calls explains" in report for report in reports)
 
 

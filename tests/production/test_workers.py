@@ -1,19 +1,26 @@
 """What one worker's bad luck, or slowness, means for the others."""
 
 import json
+import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import count
 from unittest.mock import patch
 
+import chromadb
 import httpx
 import numpy as np
 import pytest
 
+from tests.stress.cloud import as_cloud
+from tests.stress.network import Network
 from tests.support import bag_of_words, new_database, texts
-from tiered_memory import EmbedderMismatchError, Settings, StorageError
+from tiered_memory import ALL_SCOPES, EmbedderMismatchError, Settings, StorageError
+from tiered_memory.engine import operations
+from tiered_memory.notes import as_note
 
 
 @contextmanager
@@ -22,7 +29,9 @@ def intercepted(handle):
     send, ours = httpx.HTTPTransport.handle_request, threading.current_thread()
 
     def intercept(transport, request):
-        sending = partial(send, transport, request)
+        def sending(instead=request):
+            return send(transport, instead)
+
         return handle(request, sending) if threading.current_thread() is ours else sending()
 
     with patch.object(httpx.HTTPTransport, "handle_request", intercept):
@@ -49,13 +58,121 @@ def interrupted(call, step, interruption):
     return next(requests) > step
 
 
-def test_a_turn_takes_four_requests_on_one_collection(worker):
-    chat, paths = worker().conversation(scope="ana"), []
-    chat.record("I like green tea.", "Noted.")
+@pytest.mark.parametrize("last_turn", ["here", "on another worker"])
+def test_a_turn_takes_four_requests_on_one_collection(worker, last_turn):
+    chat, other, paths = worker().conversation(scope="ana", session="s"), worker(), []
+    chat.record("Hello.", "Hello.")
+    (chat if last_turn == "here" else other.conversation(scope="ana", session="s")).record("Tea?", "Green.")
     with intercepted(lambda request, send: paths.append(request.url.path) or send()):
-        chat.context("Which tea?"), chat.history(), chat.record("Which tea?", "Green.")
+        chat.context("Which?")
+        assert chat.history()[-1]["content"] == "Green."
+        chat.record("Which?", "Sencha.")
     collections, verbs = zip(*(path.split("/")[-2:] for path in paths), strict=True)
     assert (verbs, len(set(collections))) == (("get", "get", "add", "get"), 1)
+
+
+@pytest.mark.parametrize("rival", ["worker", "thread", "scratch"])
+def test_a_plan_is_made_again_if_any_other_commit_gets_in_first(worker, rival):
+    def plan(snapshot):
+        if not runs:
+            elsewhere(other.remember, "unrelated", tier="working" if rival == "scratch" else "semantic")
+        runs.append(count := len(list(snapshot.memories())))
+        return [operations.Remember(as_note({"text": f"saw {count}"}))]
+
+    memory, runs = worker(), []
+    other, engine = worker() if rival == "worker" else memory, memory._engine()
+    assert texts(engine.commit(engine.address(None), plan)) == ["saw 1"]
+    assert (runs, texts(memory.records())) == ([0, 1], ["unrelated", "saw 1"])
+
+
+def test_a_write_that_loses_its_number_does_not_send_its_texts_again(worker):
+    def note(request, send):
+        sent.extend(json.loads(request.content or "{}").get("documents") or [])
+        return send()
+
+    slow, other, sent = worker(), worker(), []
+    slow.remember("first")
+    other.remember("second")
+    with intercepted(note):
+        slow.remember(["third", "fourth"])
+    assert sent.count("third") == 1
+    assert texts(worker().records()) == texts(slow.records()) == ["first", "second", "third", "fourth"]
+
+
+def test_a_worker_that_is_far_behind_does_not_take_a_freed_number_for_its_own(worker, server):
+    database = new_database(server.url)
+    stale, busy = worker(database=database), worker(database=database)
+    stale.remember("first")
+    for number in range(40):
+        busy.remember(f"value {number}", id="one", metadata={"number": number})
+    busy.consolidate()
+    stale.remember("last")
+    assert texts(worker(database=database).records()) == ["first", "value 39", "last"]
+    collections = chromadb.HttpClient("127.0.0.1", server.port, database=database).list_collections()
+    assert max(collection.count() for collection in collections) < 42 + 10  # the commits have gone
+
+
+def test_a_slow_plan_gets_its_turn_beside_a_worker_that_never_rests(worker, server):
+    def plan(snapshot):
+        time.sleep(0.5)
+        return [operations.Remember(as_note({"text": "slow"}))]
+
+    def write_until_done():
+        for number in range(1_000):
+            if not done:
+                busy.remember(f"note {number}")
+                time.sleep(0.3)
+
+    with Network(server.url, random.Random(0)) as network:
+        engine, busy, done = worker()._engine(), worker(), []
+        network.run(
+            {"slow": lambda: done.extend(engine.commit(engine.address(None), plan)), "busy": write_until_done}
+        )
+    assert "slow" in (stored := texts(busy.records())) and len(stored) < 50
+
+
+def test_a_compaction_that_dies_at_any_request_holds_up_no_worker(worker, server, monkeypatch):
+    def die(request, send):
+        if next(requests) >= step:
+            raise httpx.ConnectError("killed", request=request)
+        return send()
+
+    monkeypatch.setattr("tiered_memory.store.remote.Remote.compacting", lambda _: nullcontext())
+    monkeypatch.setattr("tiered_memory.store.rebuild._SHORTEST_FREEZE", 0.1)
+    place = {"database": new_database(server.url), "settings": Settings(shards=1)}
+    writer, has_finished = worker(**place), False
+    for step in count(0, 3):
+        writer.remember(f"note {step}")
+        if has_finished:
+            break
+        compactor, requests = worker(**place), count()
+        with suppress(StorageError), intercepted(die):
+            compactor.compact()
+            has_finished = True
+    assert step > 20
+    assert texts(worker(**place).records()) == [f"note {number}" for number in range(0, step + 1, 3)]
+
+
+def test_the_largest_memories_keep_to_clouds_quotas_and_are_read_in_any_order(worker):
+    chance, scope = random.Random(0), "𝄞" * 1_024
+    large = {"text": "茶 " * 5_000 + " " * 40_000 + "end", "metadata": {"long": "茶" * 100_000}}
+    facts = [f"fact {n}" for n in range(350)]
+    with intercepted(lambda request, send: as_cloud(request, send, chance, most=70)):
+        stored = worker().remember([large, *facts], scope=scope)
+        assert list(worker().records(scope=scope)) == stored
+        assert worker().clear(scope=ALL_SCOPES) == 351
+        assert worker().stats() == {}
+
+
+def test_a_store_that_was_restored_under_a_worker_takes_none_of_its_writes(worker, server):
+    (memory := worker(database=(database := new_database(server.url)))).remember("first", scope="ana")
+    collections = chromadb.HttpClient("127.0.0.1", server.port, database=database).list_collections()
+    [shard] = [collection for collection in collections if collection.name != "tiered-memory"]
+    backup = shard.get()["ids"]
+    memory.remember("second", scope="ana")
+    shard.delete([id for id in shard.get()["ids"] if id not in backup])
+    with pytest.raises(StorageError, match="restored"):
+        memory.remember("third", scope="ana")
 
 
 def test_a_worker_that_stalls_after_any_request_undoes_nothing(worker):
@@ -89,18 +206,6 @@ def test_a_clear_takes_a_memory_that_was_added_while_it_planned(worker, filters)
         # Whoever saw both saw the scope before it was cleared.
         assert texts(other.records(scope=step)) == ([] if len(seen) == 2 else ["Has a dog."])
     assert step >= 3
-
-
-def test_a_clear_ends_although_another_worker_writes_before_each_request(worker):
-    def write_first(request, send):
-        elsewhere(writer.remember, f"note {next(numbers)}")
-        return send()
-
-    writer, eraser, numbers = worker(), worker(), count()
-    writer.remember("Lives in Porto.")
-    with intercepted(write_first):
-        eraser.clear(tier="semantic")
-    assert "Lives in Porto." not in texts(writer.records())
 
 
 def test_a_delete_whose_reply_is_lost_holds_for_every_worker(worker):
@@ -177,19 +282,6 @@ def test_a_rate_limit_is_waited_out_within_the_timeout(worker):
     assert texts(memory.records()) == ["green tea"]
     with intercepted(partial(limit, count(1))), pytest.raises(StorageError, match="Rate limit"):
         memory.recall("tea")
-
-
-def test_metadata_in_any_script_keeps_within_clouds_4_kb_a_value(worker):
-    def measure(request, send):
-        rows = json.loads(request.content or "{}").get("metadatas") or []
-        sizes.extend(len(str(value).encode()) for row in rows for value in row.values())
-        return send()
-
-    metadata, sizes = {"short": "茶" * 700, "long": "茶" * 5_000}, []
-    with intercepted(measure):
-        worker().remember("green tea", id=1, metadata=metadata)
-    assert 2_100 < max(sizes) <= 4_096
-    assert worker().get(1).metadata == metadata
 
 
 def test_a_slow_reranker_holds_up_no_other_call(open_memory):

@@ -1,7 +1,8 @@
 """A seeded scheduler that runs threads one at a time, on virtual time, over a network that fails.
 
-Chroma is real. A thread runs until it sends a request, sleeps or waits for a lock, and only the seed decides
-which goes next and what becomes of each request. So a schedule replays, and a long stall costs nothing.
+Chroma is real, with Cloud's quotas and disorder. A thread runs until it sends a request, sleeps or waits for
+a lock, and only the seed decides which goes next and what becomes of each request. So a schedule replays, and
+a long stall costs nothing.
 """
 
 import _thread
@@ -17,6 +18,8 @@ from itertools import count
 from unittest import mock
 
 import httpx
+
+from tests.stress.cloud import ROWS, as_cloud
 
 FAULTS = ("pause", "pause the reply", "drop", "drop the reply", "delay", "repeat", "cut off")
 MOST_STEPS = 100_000  # past which a schedule is taken to go round in circles
@@ -67,11 +70,11 @@ class Actor(threading.Thread):
 class Network:
     """While it is entered, it stands between this process's threads and their requests, clocks and locks."""
 
-    def __init__(self, url, chance):
+    def __init__(self, url, chance, longest_answer=ROWS):
         self._wire = HTTPConnection(httpx.URL(url).netloc.decode(), timeout=PATIENCE)  # cheaper than httpx
         self.chance, self.now, self.turn = chance, 0.0, _held_lock()
         self.trace, self.errors, self.counts = [], [], Counter()
-        self.fault_rate, self.blocked = 0, {}
+        self.fault_rate, self.blocked, self.longest_answer = 0, {}, longest_answer
         self._events, self._order, self._start = [], count(), _monotonic()
 
     def __enter__(self):
@@ -159,6 +162,9 @@ class Network:
         self._deliver(request)
 
     def _deliver(self, request):
+        return as_cloud(request, self._send, self.chance, self.longest_answer)
+
+    def _send(self, request):
         self._wire.request(request.method, request.url.raw_path.decode(), request.content, request.headers)
         reply = self._wire.getresponse()
         return httpx.Response(reply.status, headers=reply.getheaders(), content=reply.read())

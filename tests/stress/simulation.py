@@ -14,7 +14,7 @@ import threading
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import count
@@ -25,11 +25,10 @@ import numpy as np
 from tqdm import tqdm
 
 from tests.stress import model
+from tests.stress.cloud import OverQuota
 from tests.stress.network import Network, Stuck
 from tests.support import Server, bag_of_words, new_database
 from tiered_memory import EmbedderMismatchError, Settings, StorageError, TieredMemory
-from tiered_memory.store import log
-from tiered_memory.store.remote import Remote
 
 START = datetime(2025, 6, 2, 9, tzinfo=UTC)
 IDS = ["a", "b", "c"]
@@ -53,10 +52,12 @@ ACTIONS = {  # and how often each is chosen
     "stats": 1,
 }
 # The share of the schedules that hold each costly event.
-REEMBEDDING, COMPACTION, LARGE_WRITE, LONG_RUN = 0.05, 0.08, 0.02, 0.05
+REEMBEDDING, COMPACTION, LARGE_WRITE, LONG_RUN = 0.06, 0.1, 0.02, 0.05
+LONG_TEXT = 0.01  # the share of the texts that are more than one document can hold
 LARGE = 320  # memories: more than one request can carry
 LONG = 18  # writes in a row, which a stalled worker or a late request may fall behind
-PAGES = [1, 2, 4, log.PAGE_COMMITS]  # commits in a page of the log: few, so that checkpoints are made
+SHORT_LOGS = [0.2, 1, 2, 32]  # commits: few, so that checkpoints are made and numbers are free again
+ANSWERS = [12, 300]  # the most rows in one: few, so that small scopes need several too
 
 
 def first_embedder(texts):
@@ -73,11 +74,11 @@ class Schedule:
 
     def __init__(self, url, seed):
         self.url, self.chance, self.numbers = url, random.Random(seed), count()
-        self.network, self.calls, self.spared = Network(url, self.chance), [], []
+        self.network, self.calls, self.spared = Network(url, self.chance, self.chance.choice(ANSWERS)), [], []
         self.scopes = self.chance.choice([["ana"], ["ana"], ["ana", "ben"]])
-        self.namespace, self.database = uuid4().hex, None
+        self.namespace, self.database = seed, None
         self.reembeds = self.chance.random() < REEMBEDDING
-        self.compacts, self.is_compacting = self.chance.random() < COMPACTION, False
+        self.compacts = self.chance.random() < COMPACTION
         random.seed(seed)  # for the jitter in the product's own waits
 
     def run(self):
@@ -85,27 +86,20 @@ class Schedule:
         try:
             with (
                 self.network,
-                mock.patch.object(log, "PAGE_COMMITS", self.chance.choice(PAGES)),
-                mock.patch.object(Remote, "compacting", self.compacting),
-                mock.patch.object(Remote, "may_be_compacting", lambda _: self.is_compacting),
+                mock.patch("secrets.token_hex", lambda size: self.chance.randbytes(size).hex()),
+                mock.patch("tiered_memory.store.backend.SHORT_LOG", self.chance.choice(SHORT_LOGS)),
+                mock.patch("tiered_memory.store.connection._SHORT_ANSWER", min(ANSWERS)),
+                mock.patch("tiered_memory.engine.engine._WORKERS_WAIT", self.chance.choice([0, 6])),
+                mock.patch("tiered_memory.store.remote.Remote.compacting", lambda _: nullcontext()),
                 ExitStack() as self.opened,
             ):
                 self.play()
             for scope in self.scopes:
                 if call := model.unexplained([call for call in self.calls if call.scope == scope]):
                     return f"No order of the calls explains {call.who}'s result on line {call.ended}."
-        except (Exception, Stuck):
+        except (Exception, Stuck, OverQuota):
             return traceback.format_exc()
         return None
-
-    @contextmanager
-    def compacting(self):
-        """Stands for the file lock by which the workers of a served folder know of a compaction."""
-        self.is_compacting = True
-        try:
-            yield
-        finally:
-            self.is_compacting = False
 
     def play(self):
         chance, network = self.chance, self.network
@@ -159,7 +153,8 @@ class Schedule:
         return self.opened.enter_context(memory)
 
     def text(self):
-        return f"note {next(self.numbers)}"
+        is_long = self.chance.random() < LONG_TEXT
+        return f"note {next(self.numbers)}" + " 茶" * 4_500 * is_long
 
     def action(self):
         chance = self.chance
@@ -194,7 +189,7 @@ class Schedule:
             events.append([("compact",)])
         if chance.random() < LARGE_WRITE:
             ids = ["a", *(f"bulk{number}" for number in range(LARGE)), "b"]
-            events.append([("remember", "semantic", {id: self.text() for id in ids})])
+            events.append([("remember", "semantic", {id: f"note {next(self.numbers)}" for id in ids})])
             events.append([chance.choice([("clear",), ("forget", ids), ("records",)])])
         if chance.random() < LONG_RUN:
             writes = [("remember", "semantic", {chance.choice(IDS): self.text()}) for _ in range(LONG)]
@@ -244,7 +239,7 @@ def clipped(value):
 
 def check_vectors(records, embedder):
     for record in records:
-        if record.speaker is None:  # or its name is embedded too
+        if record.speaker is None and len(record.text) < 100:  # a name is embedded too, a long text in parts
             [vector] = embedder([record.text])
             cosine = np.dot(record.embedding, vector) / np.linalg.norm(vector)
             assert cosine > 0.999, f"{record.text!r} has the vector of another text or embedder"

@@ -3,28 +3,18 @@
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count, islice
 
 from tiered_memory.engine import operations as ops
-from tiered_memory.engine.snapshot import Snapshot, Use
+from tiered_memory.engine.snapshot import Snapshot
 from tiered_memory.engine.vectorizer import Vectorizer
 from tiered_memory.entry import Entry, Versions
 from tiered_memory.errors import MemoryNotFoundError
 from tiered_memory.events import Consolidation, Move
 from tiered_memory.filters import Filter
-from tiered_memory.models.embedder import Embedder
 from tiered_memory.records import Tier
-from tiered_memory.store import codec
-from tiered_memory.store.log import (
-    NO_TALLY,
-    WHOLE_SCOPE,
-    CommitRecord,
-    Ledger,
-    Line,
-    Tally,
-    memory_key,
-    new_token,
-)
+from tiered_memory.store.ledger import Change, Counts
 from tiered_memory.threads import pacer
 from tiered_memory.tiers import revisions, rules
 
@@ -36,41 +26,34 @@ class Commit:
     """
 
     def __init__(
-        self, snapshot: Snapshot, operations: Sequence[ops.Operation], tier: Tier, offset: int, last_seq: int
+        self, snapshot: Snapshot, operations: Sequence[ops.Operation], tier: Tier, offset: int
     ) -> None:
         """`tier` is the default one, and `offset` is the clock's from UTC."""
-        self.snapshot, self._tier, self._offset = snapshot, tier, offset
+        self.snapshot, self.operations, self._tier, self._offset = snapshot, operations, tier, offset
         self._now, self._settings = snapshot.now, snapshot.settings
         # The real time keeps working memories in order with lasting ones, and with other workers'.
-        # It is read once, so that another worker's turn does not fall between a message and its answer.
         working = (versions[-1].seq for versions in snapshot.scratch.values())
-        self._seqs = count(max(time.time_ns() // 1000, last_seq, *working) + 1)
+        self._seqs = count(
+            max(time.time_ns() // 1000, snapshot.contents.ledger.summary.last_seq, *working) + 1
+        )
         self.changed: dict[str, Versions] = {}
-        self.guarded: list[str] = []
         self.scratch = dict(snapshot.scratch)
         self.done: list[tuple[ops.Operation, Entry]] = []
         self.moves = Consolidation()
         self.clears = False
-        self.reads_whole_scope = False  # so that any memory written meanwhile voids it
-        self.embedder: Embedder | None = None  # whose vectors it brings
+        self.embedder = snapshot.embedder  # whose vectors it brings
         if all(map(self._holds, operations)):
             for operation in pacer.paced(operations):
                 self._perform(operation)
             self._retire(list(islice(self.scratch, max(len(self.scratch) - self._settings.working_limit, 0))))
-        self._tallies = {id: tally for id in self.changed if (tally := self._tally(id)) is not None}
-        self._writes = {id: self._to_write(id) for id in pacer.paced(self.changed) if id not in self._tallies}
+        self._writes = {id: self._to_write(id) for id in pacer.paced(self.changed)}
 
     @property
-    def saved_uses(self) -> dict[str, Use]:
-        return {id: self.snapshot.uses[id] for id in self.changed if id in self.snapshot.uses}
-
-    @property
-    def only_adds(self) -> bool:
-        """Whether it only adds memories or counts, and so is checked in full when it joins the log."""
-        lines, scratch = self.snapshot.contents.ledger.lines, self.snapshot.scratch
-        return bool(self.changed) and not any(
-            id in self.scratch or id in scratch or (id in self._writes and memory_key(id) in lines)
-            for id in self.changed
+    def is_stored(self) -> bool:
+        """Whether it joins the log, where it loses if its snapshot was out of date."""
+        stored = self.snapshot.contents.memories
+        return any(
+            id in stored or (versions and id not in self.scratch) for id, versions in self.changed.items()
         )
 
     @property
@@ -79,53 +62,38 @@ class Commit:
         return any(
             id in self.snapshot.scratch or entry.vectors is None
             for id, writes in self._writes.items()
-            for row, entry in writes
-            if not row
+            for entry in writes
+            if not entry.row
         )
 
     def complete(self, vectorizer: Vectorizer) -> None:
-        wanting = [entry for writes in self._writes.values() for row, entry in writes if not row]
+        wanting = [entry for writes in self._writes.values() for entry in writes if not entry.row]
         whole = iter(vectorizer.completed(wanting))
         for id, writes in self._writes.items():
-            writes[:] = [(row, entry if row else next(whole)) for row, entry in writes]
+            writes[:] = [entry if entry.row else next(whole) for entry in writes]
             if id in self.scratch:
-                self.scratch[id] = tuple(entry for _, entry in writes)
+                self.scratch[id] = tuple(writes)
         self.embedder = vectorizer.embedder
 
-    def record(self) -> tuple[CommitRecord, dict[str, Entry]]:
-        """What joins the log, and the new versions by the ids of their rows."""
-        ledger, token = self.snapshot.contents.ledger, new_token()
-        puts: dict[str, Line | None] = {}
-        new: dict[str, Entry] = {}
-        for id, writes in pacer.paced(self._writes.items()):
-            old = ledger.lines.get(key := memory_key(id))
-            if writes and id not in self.scratch:
-                rows = []
-                for row, entry in writes:
-                    if not row:
-                        new[row := codec.version_id(token, len(new), entry)] = entry
-                    rows.append(row)
-                promotable = rules.has_earned_promotion(current := writes[-1][1], self._settings)
-                puts[key] = Line.of(
-                    rows, current, promotable=promotable, tally=old.tally if old else NO_TALLY
-                )
-            elif old:
-                puts[key] = None
-        tallies = {memory_key(id): tally for id, tally in self._tallies.items() if tally != NO_TALLY}
-        reads = [memory_key(id) for id in self.guarded if id not in self.changed]
-        if self.reads_whole_scope:
-            reads.append(WHOLE_SCOPE)
-        last_seq = max((entry.seq for entry in new.values()), default=0)
-        return CommitRecord(puts, tallies, reads, last_seq), new
-
-    def settle(self, ledger: Ledger) -> None:
-        """Add to the results what other workers counted between the snapshot and the commit."""
-        planned_on = self.snapshot.contents.ledger
-        for place, (operation, entry) in enumerate(self.done):
-            line, old = ledger.lines.get(key := memory_key(entry.id)), planned_on.lines.get(key)
-            if line and old and (versions := self.changed.get(entry.id)) and versions[-1].key == entry.key:
-                ours = old.tally.plus(self._tallies[entry.id]) if entry.id in self._tallies else NO_TALLY
-                self.done[place] = operation, line.tally.since(ours).added_to(entry)
+    def change(self) -> tuple[Change, list[Entry]]:
+        """What joins the log, and the versions that need rows."""
+        stored, address = self.snapshot.contents.memories, self.snapshot.address
+        writes = {id: own for id, own in self._writes.items() if own and id not in self.scratch}
+        old = {entry.row: entry for id in self.changed for entry in stored.get(id, ())}
+        new, amended = [], {}
+        for entry in pacer.paced(entry for own in writes.values() for entry in own):
+            if not entry.row:
+                new.append(entry)
+            elif old.pop(entry.row) != entry:
+                amended[entry.row] = Counts.of(entry)
+        summary = self.snapshot.contents.ledger.summary.after(
+            address,
+            [stored[id][-1] for id in self.changed if id in stored],
+            [own[-1] for own in writes.values()],
+            (versions[-1] for id, versions in stored.items() if id not in self.changed),
+            partial(rules.has_earned_promotion, settings=self._settings),
+        )
+        return Change(summary, amended, list(old), self.clears), new
 
     # The operations
 
@@ -134,7 +102,6 @@ class Commit:
             return self.snapshot.cleared == operation.since
         if not isinstance(operation, ops.Guard):
             return True
-        self.guarded.append(operation.id)
         versions = self._get(operation.id)
         if isinstance(operation, ops.IfAbsent) or not versions:
             return isinstance(operation, ops.IfAbsent) and not versions
@@ -184,7 +151,6 @@ class Commit:
             case ops.Merge(imported):
                 before = self._get(id := imported[-1].id)
                 if (versions := revisions.merged(before, imported, now, settings)) is before:
-                    self.guarded.append(id)
                     return None
                 self._put(id, versions)
             case ops.Promote(id):
@@ -195,14 +161,12 @@ class Commit:
                 self._put(id, ())
                 return versions[-1] if versions else None
             case _:
-                self.guarded.append(operation.id)
                 return None
         return self._stored(id)[-1]
 
     def _consolidate(self) -> None:
         snapshot, contents = self.snapshot, self.snapshot.contents
-        unsaved = (versions[-1].id for key in contents.unsaved if (versions := contents.memories.get(key)))
-        for id in pacer.paced({*snapshot.uses, *unsaved}):
+        for id in pacer.paced({*snapshot.uses, *contents.unsaved}):
             self._put(id, self._stored(id))
         for id in snapshot.expired():
             self._remove(id, self.moves.expired)
@@ -267,26 +231,22 @@ class Commit:
 
     # What must be written
 
-    def _tally(self, id: str) -> Tally | None:
-        """If only a stored memory's counts have changed, by how much."""
-        contents, after = self.snapshot.contents, self.changed[id]
-        before = contents.memories.get(key := memory_key(id))
-        if before and after and key not in contents.unsaved and before[:-1] == after[:-1]:
-            return Tally.between(before[-1], after[-1])
-        return None
-
-    def _to_write(self, id: str) -> list[tuple[str | None, Entry]]:
+    def _to_write(self, id: str) -> list[Entry]:
         """Each version with its row if that can stay, or else with whatever vectors still fit it."""
-        contents, key = self.snapshot.contents, memory_key(id)
-        kept = {} if key in contents.unsaved else {entry: row for row, entry in contents.stored(key).items()}
+        contents = self.snapshot.contents
         before = {
-            entry.key: entry for entry in contents.memories.get(key) or self.snapshot.scratch.get(id, ())
+            entry.key: entry for entry in contents.memories.get(id) or self.snapshot.scratch.get(id, ())
         }
-        writes: list[tuple[str | None, Entry]] = []
+        writes = []
         for entry in self.changed[id]:
             old = before.get(entry.key)
-            if old and (row := kept.get(entry)):
-                writes.append((row, entry))
+            if (
+                old
+                and old.row
+                and id not in contents.unsaved
+                and (entry is old or Counts.of(old).on(entry) == old)
+            ):
+                entry = entry if entry.row == old.row else replace(entry, row=old.row)
             elif old and (old.text, old.speaker) == (entry.text, entry.speaker):
                 vectors = contents.vectors(old) if old.vectors is None else old.vectors
                 statements = (
@@ -297,13 +257,12 @@ class Commit:
                     statements=statements,
                     statement_vectors=old.statement_vectors if statements else None,
                 )
-                writes.append((None, replace(entry, spans=old.spans, vectors=vectors)))
-            elif entry.spans:
-                writes.append(
-                    (None, replace(entry, spans=(), vectors=None, statements=None, statement_vectors=None))
+                entry = replace(entry, row="", spans=old.spans, vectors=vectors)
+            elif entry.spans or entry.row:
+                entry = replace(
+                    entry, row="", spans=(), vectors=None, statements=None, statement_vectors=None
                 )
-            else:
-                writes.append((None, entry))
+            writes.append(entry)
         return writes
 
 

@@ -4,34 +4,35 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from operator import attrgetter
 from typing import Any, Final, TypeAlias
 
 import numpy as np
 
-from tiered_memory.entry import FOREVER, Address, Entry, Vectors, Versions
+from tiered_memory.entry import FOREVER, Entry, Vectors, Versions
 from tiered_memory.filters import Filter
 from tiered_memory.recall.index import ScopeIndex
 from tiered_memory.records import Origin, Tier
 from tiered_memory.store.codec import Version
-from tiered_memory.store.log import NO_TALLY, Ledger
-from tiered_memory.threads import pacer
+from tiered_memory.store.ledger import Ledger
+from tiered_memory.threads import once, pacer
 
-_MEMORY_BYTES: Final = 700  # its line in the ledger, and its place in our tables
+_MEMORY_BYTES: Final = 700  # its rows in the ledger, and its place in our tables
 _ENTRY_BYTES: Final = 1_000
 _FEW: Final = 200  # changes, past which it is quicker to sort a timeline again
 _TIMELINES: Final = 8
+_ORDER: Final = attrgetter("order")
 
 Kind: TypeAlias = tuple[frozenset[Tier] | None, Origin | None]
 
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """Memories are filed under the ledger's keys. The index is brought up to date only for a search."""
+    """Memories are filed by id. The index is brought up to date only for a search."""
 
     ledger: Ledger
-    memories: Mapping[str, Versions] = field(default_factory=dict)  # with their tallies, without vectors
-    untallied: Mapping[str, Entry] = field(default_factory=dict)  # current versions that a tally changes
+    memories: Mapping[str, Versions] = field(default_factory=dict)  # without their vectors
+    owners: Mapping[str, str] = field(default_factory=dict)  # the id of each row's memory
     sessions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # in the order they were written
     index: ScopeIndex = field(default_factory=ScopeIndex)
     unindexed: Mapping[str, Versions] = field(default_factory=dict)  # what the index has instead
@@ -41,78 +42,60 @@ class Contents:
     unsaved: frozenset[str] = frozenset()  # whose rows lack vectors or statements that we have since made
     _timelines: dict[Kind, list[Entry]] = field(default_factory=dict)
 
-    @classmethod
-    def empty(cls, ledger: Ledger) -> "Contents":
-        return cls(Ledger(ledger.scope_key, ledger.namespace_key, ledger.generation, page=-1))
-
     @property
     def nbytes(self) -> int:
         return self.index.nbytes + self.loose_bytes + _MEMORY_BYTES * (len(self.memories) + 4)
 
     def lacks(self, ledger: Ledger) -> list[str]:
         """The rows that must be fetched to bring these contents up to a later ledger."""
-        if not self.ledger.lines:
-            return [row for line in ledger.lines.values() for row in line.rows]
-        rows: list[str] = []
-        for key in ledger.changes_since(self.ledger):
-            held = set(self.ledger.rows_of(key))
-            rows += [row for row in ledger.rows_of(key) if row not in held] if held else ledger.rows_of(key)
-        return rows
-
-    def stored(self, key: str) -> dict[str, Entry]:
-        """A memory's versions by row, without its tally."""
-        versions = self.memories.get(key, ())
-        if key in self.untallied:
-            versions = (*versions[:-1], self.untallied[key])
-        rows = self.ledger.rows_of(key)
-        return dict(zip(rows, versions, strict=True)) if len(rows) == len(versions) else {}
+        return [row for row in ledger.changes_since(self.ledger) if row not in self.ledger.rows]
 
     def vectors(self, entry: Entry) -> Vectors | None:
         return self.loose[entry.key] if entry.key in self.loose else self.index.vectors(entry.key)
 
     def updated(self, ledger: Ledger, fetched: Mapping[str, Version]) -> "Contents":
-        if not (keys := ledger.changes_since(self.ledger)):
-            return replace(self, ledger=ledger)
-        memories, untallied = dict(self.memories), dict(self.untallied)
+        if not (rows := ledger.changes_since(self.ledger)):
+            return self if ledger is self.ledger else replace(self, ledger=ledger)
+        memories, owners = dict(self.memories), dict(self.owners)
         unindexed, loose, size = dict(self.unindexed), dict(self.loose), self.loose_bytes
-        for key in pacer.paced(keys):
-            before = memories.get(key, ())
-            held = self.stored(key) if before else {}
-            versions = []
-            for row in ledger.rows_of(key):
-                if row in held:
-                    versions.append(held.pop(row))
-                elif row in fetched:
-                    _, entry, vectors = fetched[row]
-                    versions.append(entry)
-                    loose[entry.id, entry.seq] = vectors
-                    size += _ENTRY_BYTES + len(entry.text) + (0 if vectors is None else vectors.nbytes)
-            if held:
-                for gone in {entry.key for entry in held.values()}.difference(
-                    entry.key for entry in versions
-                ):
-                    loose.pop(gone, None)
-            untallied.pop(key, None)
-            if versions and (tally := ledger.lines[key].tally) != NO_TALLY:
-                untallied[key], versions[-1] = versions[-1], tally.added_to(versions[-1])
-            if versions:
-                memories[key] = tuple(versions)
-            else:
-                memories.pop(key, None)
-            if not unindexed.setdefault(key, before) and not versions:
-                del unindexed[key]
-        return Contents(
-            ledger,
-            memories,
-            untallied,
-            self._sessions_after(keys, memories),
-            self.index,
-            unindexed,
-            loose,
-            size,
-            self.unnoticed,
-            frozenset(key for key in self.unsaved if ledger.rows_of(key) == self.ledger.rows_of(key)),
-            self._timelines_after(keys, memories),
+        changed: dict[str, dict[str, Entry]] = {}  # each memory's versions, by row
+        for row in pacer.paced(rows):
+            is_kept, new = row in ledger.rows, None if row in owners else fetched.get(row)
+            if (id := new.entry.id if new else owners.pop(row, None)) is None:
+                continue
+            if (versions := changed.get(id)) is None:
+                versions = changed[id] = {entry.row: entry for entry in memories.get(id, ())}
+            entry = new.entry if new else versions.pop(row)
+            if is_kept:
+                owners[row], versions[row] = id, counts.on(entry) if (counts := ledger.rows[row]) else entry
+            if is_kept and new:
+                loose[versions[row].key] = new.vectors
+                size += _ENTRY_BYTES + len(entry.text) + (0 if new.vectors is None else new.vectors.nbytes)
+        after = {id: tuple(sorted(versions.values(), key=_ORDER)) for id, versions in changed.items()}
+        ids = sorted(after, key=lambda id: first_seq(after[id]) if after[id] else 0)  # the order of writing
+        for id in pacer.paced(ids):
+            before, memories[id] = memories.get(id, ()), after[id]
+            for gone in (
+                {entry.key for entry in before} - {entry.key for entry in memories[id]} if before else ()
+            ):
+                loose.pop(gone, None)
+            unindexed.setdefault(id, before)
+            if not memories[id]:
+                del memories[id]
+                if not unindexed[id]:
+                    del unindexed[id]
+        saved = (id for id in self.unsaved if id in changed and self.owners.keys().isdisjoint(changed[id]))
+        return replace(
+            self,
+            ledger=ledger,
+            memories=memories,
+            owners=owners,
+            sessions=self._sessions_after(ids, memories),
+            unindexed=unindexed,
+            loose=loose,
+            loose_bytes=size,
+            unsaved=self.unsaved.difference(saved),
+            _timelines=self._timelines_after(ids, memories),
         )
 
     def is_searchable(self, *, notices: bool) -> bool:
@@ -120,25 +103,24 @@ class Contents:
 
     def searchable(self, complete: Callable[[list[Entry]], list[Entry]], *, notices: bool) -> "Contents":
         """With the index up to date. `complete` makes the vectors or statements that rows lack."""
-        keys = [key for key in {**self.unindexed, **dict.fromkeys(self.unnoticed)} if key in self.memories]
-        unnoticed = {key for key in keys if any(map(_is_unnoticed, self.memories[key]))}
+        ids = [id for id in {**self.unindexed, **dict.fromkeys(self.unnoticed)} if id in self.memories]
+        unnoticed = {id for id in ids if any(map(_is_unnoticed, self.memories[id]))}
         lost = {key for key, vectors in self.loose.items() if vectors is None}
-        wanting = {key for key in keys if any(v.key in lost for v in self.memories[key])} if lost else set()
+        wanting = {id for id in ids if any(v.key in lost for v in self.memories[id])} if lost else set()
         contents = self._completed(wanting | unnoticed if notices else wanting, complete)
-        index = contents._index_of(keys if notices or wanting else [k for k in keys if k in self.unindexed])
+        index = contents._index_of(ids if notices or wanting else [id for id in ids if id in self.unindexed])
         unnoticed = set() if notices else unnoticed
         return replace(
             contents, index=index, unindexed={}, loose={}, loose_bytes=0, unnoticed=frozenset(unnoticed)
         )
 
-    def caught_up_with(self, later: "Contents", address: Address) -> "Contents":
+    def caught_up_with(self, later: "Contents") -> "Contents":
         """Later contents with our index, which was built while they were written."""
-        rows = {
-            row: Version(address, entry, later.vectors(entry))
-            for key in later.ledger.changes_since(self.ledger)
-            for row, entry in later.stored(key).items()
-        }
-        return self.updated(later.ledger, rows)
+        ids = {later.owners[row] for row in self.lacks(later.ledger) if row in later.owners}
+        entries = (entry for id in ids for entry in later.memories[id])
+        return self.updated(
+            later.ledger, {entry.row: Version(entry, later.vectors(entry)) for entry in entries}
+        )
 
     def timeline(self, tiers: frozenset[Tier] | None, origin: Origin | None) -> Sequence[Entry]:
         """The current versions of one kind, oldest first. It is sorted once, and then kept in order."""
@@ -151,21 +133,20 @@ class Contents:
         return timeline
 
     def due(self, now: int) -> Iterator[Versions]:
-        """The memories that have expired or earned promotion, as far as their writers could tell."""
-        for due, key in self._by_due if now >= self.ledger.summary.due else ():
-            if due > now:
+        """The memories that may have expired."""
+        for expiry, id in self._by_expiry if now >= self.ledger.summary.due else ():
+            if expiry > now:
                 break
-            if versions := self.memories.get(key):
-                yield versions
+            yield self.memories[id]
 
-    @cached_property
-    def _by_due(self) -> list[tuple[int, str]]:
-        return sorted((line.due, key) for key, line in self.ledger.lines.items() if line.due < FOREVER)
+    @once
+    def _by_expiry(self) -> list[tuple[int, str]]:
+        return sorted((end, id) for id, v in self.memories.items() if (end := v[-1].expires_at) is not None)
 
-    def _completed(self, keys: set[str], complete: Callable[[list[Entry]], list[Entry]]) -> "Contents":
-        if not keys:
+    def _completed(self, ids: set[str], complete: Callable[[list[Entry]], list[Entry]]) -> "Contents":
+        if not ids:
             return self
-        bare = [entry for key in keys for entry in self.memories[key]]
+        bare = [entry for id in ids for entry in self.memories[id]]
         whole = {e.key: e for e in complete([replace(entry, vectors=self.vectors(entry)) for entry in bare])}
 
         def noticed(entry: Entry) -> Entry:
@@ -174,21 +155,18 @@ class Contents:
 
         return replace(
             self,
-            memories={**self.memories, **{key: tuple(map(noticed, self.memories[key])) for key in keys}},
-            untallied={
-                key: noticed(entry) if key in keys else entry for key, entry in self.untallied.items()
-            },
+            memories={**self.memories, **{id: tuple(map(noticed, self.memories[id])) for id in ids}},
             loose={**self.loose, **{key: entry.vectors for key, entry in whole.items()}},
-            unsaved=self.unsaved | keys,
+            unsaved=self.unsaved | ids,
             _timelines={},
         )
 
-    def _index_of(self, keys: Iterable[str]) -> ScopeIndex:
+    def _index_of(self, ids: Iterable[str]) -> ScopeIndex:
         removes = {entry.key for versions in self.unindexed.values() for entry in versions}
         new, changed = [], []
-        for key in pacer.paced(keys):
-            versions = self.memories[key]
-            if not (before := self.unindexed.get(key, versions)) and len(versions) == 1:  # as most are
+        for id in pacer.paced(ids):
+            versions = self.memories[id]
+            if not (before := self.unindexed.get(id, versions)) and len(versions) == 1:  # as most are
                 new.append((versions[0], FOREVER))
                 continue
             indexed = {entry.key for entry in before}
@@ -206,40 +184,40 @@ class Contents:
         return index.changed(new, vectors=np.concatenate(vectors))
 
     def _sessions_after(
-        self, keys: list[str], memories: Mapping[str, Versions]
+        self, ids: list[str], memories: Mapping[str, Versions]
     ) -> Mapping[str, tuple[str, ...]]:
         left, joined = defaultdict(set), defaultdict(list)
-        for key in keys:
+        for id in ids:
             old, new = (
-                found[-1].session if (found := one.get(key)) else None for one in (self.memories, memories)
+                found[-1].session if (found := one.get(id)) else None for one in (self.memories, memories)
             )
             if old != new:
                 if old is not None:
-                    left[old].add(key)
+                    left[old].add(id)
                 if new is not None:
-                    joined[new].append(key)
+                    joined[new].append(id)
         if not left and not joined:
             return self.sessions
         sessions = dict(self.sessions)
         for name in {*left, *joined}:
             kept = sessions.pop(name, ())
             if name in left:
-                kept = tuple(key for key in kept if key not in left[name])
-            added = sorted(joined[name], key=lambda key: first_seq(memories[key]))
+                kept = tuple(id for id in kept if id not in left[name])
+            added = sorted(joined[name], key=lambda id: first_seq(memories[id]))
             if kept and added and first_seq(memories[added[0]]) < first_seq(memories[kept[-1]]):
-                kept, added = (), sorted([*kept, *added], key=lambda key: first_seq(memories[key]))
+                kept, added = (), sorted([*kept, *added], key=lambda id: first_seq(memories[id]))
             if kept or added:
                 sessions[name] = (*kept, *added)
         return sessions
 
-    def _timelines_after(self, keys: list[str], memories: Mapping[str, Versions]) -> dict[Kind, list[Entry]]:
+    def _timelines_after(self, ids: list[str], memories: Mapping[str, Versions]) -> dict[Kind, list[Entry]]:
         timelines = {}
-        for (tiers, origin), before in self._timelines.copy().items() if len(keys) <= _FEW else ():
+        for (tiers, origin), before in self._timelines.copy().items() if len(ids) <= _FEW else ():
             timeline, filter = list(before), Filter(tiers, origin=origin)
-            for key in keys:
-                if (old := self.memories.get(key)) and filter.matches(old[-1]):
+            for id in ids:
+                if (old := self.memories.get(id)) and filter.matches(old[-1]):
                     del timeline[bisect_left(timeline, in_time(old[-1]), key=in_time)]
-                if (new := memories.get(key)) and filter.matches(new[-1]):
+                if (new := memories.get(id)) and filter.matches(new[-1]):
                     insort(timeline, new[-1], key=in_time)
             timelines[tiers, origin] = timeline
         return timelines

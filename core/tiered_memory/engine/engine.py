@@ -6,11 +6,11 @@ import random
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from functools import partial
-from itertools import count
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 from tiered_memory.engine import operations as ops
 from tiered_memory.engine.chats import LearningQueue, Transcripts
@@ -21,7 +21,7 @@ from tiered_memory.engine.snapshot import Snapshot, Use
 from tiered_memory.engine.stores import open_stores
 from tiered_memory.engine.vectorizer import Vectorizer
 from tiered_memory.entry import Address, Entry, to_micros, utc_offset
-from tiered_memory.errors import EmbedderMismatchError, InvalidInputError, StorageError
+from tiered_memory.errors import EmbedderMismatchError, InvalidInputError, MemoryNotFoundError, StorageError
 from tiered_memory.events import Event, EventKind
 from tiered_memory.filters import Filter
 from tiered_memory.models.embedder import Embedder
@@ -30,14 +30,24 @@ from tiered_memory.models.tokens import TokenCounter
 from tiered_memory.notes import BeforeWrite
 from tiered_memory.records import Tier
 from tiered_memory.settings import Settings
+from tiered_memory.store.backend import Sent
 from tiered_memory.store.control import EmbedderMark
 from tiered_memory.store.location import Location
 from tiered_memory.threads import pacer
 
 logger = logging.getLogger(__name__)
 
-_ATTEMPTS: Final = 500  # each one that fails means that another write to the same memory has succeeded
-_EXACT_CLEARS: Final = 8  # attempts, after which a clear spares what is written meanwhile, so that it ends
+Plan: TypeAlias = Sequence[ops.Operation] | Callable[[Snapshot], Sequence[ops.Operation]]
+"""Operations, or a function that gives them for a snapshot. Whenever any other commit to the scope gets in
+first, the plan is worked out again on a fresh snapshot. So a function may run several times, at first perhaps
+on a snapshot that is out of date, and only its last run counts."""
+
+_ATTEMPTS: Final = 500  # each one that fails means that another write to the scope has succeeded
+# The attempts after which other threads wait while we plan, and after which other workers are asked to.
+_THREADS_WAIT: Final = 2
+_WORKERS_WAIT: Final = 6
+_LONGEST_WAIT: Final = 10.0  # seconds
+_OVERDUE: Final = 8  # times the length at which consolidation would have shortened a log
 
 
 @dataclass
@@ -89,7 +99,7 @@ class Engine:
     def snapshot(self, address: Address, *, fresh: bool = True) -> Snapshot:
         """A `fresh` one holds every write that had returned, in any worker, before the call."""
         pacer.note_read()
-        return self._snapshot(self.store.scope(address), self.now(), fresh=fresh)[0]
+        return self._snapshot(self.store.scope(address), self.now(), fresh=fresh)
 
     def scopes(self, prefix: str = "") -> list[str]:
         """The names that start with `prefix`, sorted. Some may hold only expired memories."""
@@ -116,20 +126,27 @@ class Engine:
         self.store.keep(scope)
         return uses
 
-    def _snapshot(self, scope: Scope, now: int, *, fresh: bool) -> tuple[Snapshot, int]:
-        """And how often the scope's uses had been saved."""
-        uses, held = scope.uses, scope.scratch.get(self._owner)
+    def _snapshot(self, scope: Scope, now: int, *, fresh: bool) -> Snapshot:
+        revision, uses, held = scope.revision, scope.uses, scope.scratch.get(self._owner)
         if held and held.embedder is not self.options.embedder:
             held = self._reembedded(scope, held)
         contents = scope.contents(fresh=fresh)
         self.store.keep(scope)
         cleared = self.store.backend.cleared(contents.ledger)
-        scratch = scope.scratch_of(self._owner, held, contents, cleared).memories if held else {}
+        scratch, _, embedder = scope.scratch_of(self._owner, held, contents, cleared) if held else Scratch()
         searchable = partial(self._searchable, scope)
-        snapshot = Snapshot(
-            scope.address, contents, scratch, uses.by_id, cleared, now, self.settings, searchable
+        return Snapshot(
+            scope.address,
+            contents,
+            scratch,
+            embedder,
+            uses,
+            revision,
+            cleared,
+            now,
+            self.settings,
+            searchable,
         )
-        return snapshot, uses.saves
 
     def _searchable(self, scope: Scope, contents: Contents) -> Contents:
         def complete(entries: list[Entry]) -> list[Entry]:
@@ -151,26 +168,33 @@ class Engine:
 
     # Writing
 
-    def commit(self, address: Address, operations: Sequence[ops.Operation]) -> list[Entry]:
+    def commit(self, address: Address, plan: Plan) -> list[Entry]:
         """Returns the entries that were written or deleted, in order. None of them if a guard fails."""
-        return [entry for _, entry in self.apply(address, operations).done]
+        return [entry for _, entry in self.apply(address, plan).done]
 
     def apply(
         self,
         address: Address,
-        operations: Sequence[ops.Operation],
+        plan: Plan,
         vectorizer: Vectorizer | None = None,
         advance: Callable[[float], object] | None = None,
     ) -> Commit:
-        """Commit the operations, report what they did, and keep working memory within its limits."""
+        """Commit the plan, report what it did, and keep working memory within its limits."""
         started, scope = time.perf_counter(), self.store.scope(address)
+        sent: Sent = {}
         try:
-            commit = self._apply(scope, operations, vectorizer, advance)
+            commit = self._apply(scope, plan, sent, vectorizer, advance)
+            sent.clear()
             # Erasing also takes the rows that a failed or killed write may have left in the scope.
-            is_wipe = self.store.backend.connection.shared and any(map(_wipes, operations[:1]))
-            if is_wipe or scope.is_overdue or (scope.is_untidy and any(map(_erases, operations))):
-                self._tidy(scope, thoroughly=is_wipe)
+            is_wipe = self.store.backend.connection.shared and any(map(_wipes, commit.operations[:1]))
+            if (
+                is_wipe
+                or scope.has_long_log(_OVERDUE)
+                or (scope.is_untidy and any(map(_erases, commit.operations)))
+            ):
+                self._tidy(scope)
         finally:
+            scope.is_untidy |= bool(sent)
             self.store.keep(scope)
         written = [
             entry.id
@@ -190,41 +214,49 @@ class Engine:
     def _apply(
         self,
         scope: Scope,
-        operations: Sequence[ops.Operation],
+        plan: Plan,
+        sent: Sent,
         vectorizer: Vectorizer | None,
         advance: Callable[[float], object] | None,
     ) -> Commit:
-        shared = self.store.backend.connection.shared
-        # A write that only adds needs no read first: the log refuses it if it was planned on stale contents.
-        fresh = not shared or not all(isinstance(op, ops.Remember | ops.IfAbsent) for op in operations)
-        for attempt in count():
-            clock = self.clock()
-            snapshot, saves = self._snapshot(scope, to_micros(clock), fresh=fresh)
-            commit = Commit(
-                snapshot, operations, self.options.default_tier, utc_offset(clock), scope.last_seq
-            )
-            commit.reads_whole_scope = commit.clears and attempt < _EXACT_CLEARS
-            if fresh or commit.only_adds:
-                if commit.needs_embedder:
-                    generation = snapshot.contents.ledger.generation
-                    commit.complete(vectorizer := self.vectorizer(generation, vectorizer))
-                    if shared or len(commit.changed) > sum(id in commit.scratch for id in commit.changed):
-                        self.embedder(generation, record=True)
-                is_current = commit.embedder in (None, self.options.embedder)
-                if is_current and scope.commit(commit, self._owner, saves, advance):
-                    return commit
-            if attempt == _ATTEMPTS:
-                break
-            if shared and attempt:
-                time.sleep(random.uniform(0, 0.02 * min(attempt, 10)))
-            fresh = True
-        raise StorageError("Other workers kept changing the same memories first. Try again.")
+        clock, shared, took = self.clock(), self.store.backend.connection.shared, 0.0
 
-    def _tidy(self, scope: Scope, *, thoroughly: bool) -> None:
+        def attempt(*, fresh: bool) -> Commit | None:
+            nonlocal vectorizer
+            snapshot = self._snapshot(scope, to_micros(clock), fresh=fresh)
+            operations = plan(snapshot) if callable(plan) else plan
+            commit = Commit(snapshot, operations, self.options.default_tier, utc_offset(clock))
+            if not (fresh or commit.is_stored):
+                return None
+            if commit.needs_embedder:
+                vectorizer = self.vectorizer(generation := snapshot.contents.ledger.generation, vectorizer)
+                if snapshot.embedder not in (None, vectorizer.embedder):
+                    return None
+                commit.complete(vectorizer)
+                if shared or commit.is_stored:
+                    self.embedder(generation, record=True)
+            return commit if scope.commit(commit, self._owner, sent, advance) else None
+
+        # A write needs no read first, since it loses its number if it was planned on stale contents.
+        with suppress(MemoryNotFoundError, InvalidInputError, EmbedderMismatchError):
+            if shared and (commit := attempt(fresh=False)):
+                return commit
+        for losses in range(_ATTEMPTS):
+            with scope.writing if losses >= _THREADS_WAIT else nullcontext():
+                if shared and losses >= _WORKERS_WAIT:
+                    scope.ask_for_time(min(1 + 2 * took, _LONGEST_WAIT))
+                started = time.monotonic()
+                if commit := attempt(fresh=True):
+                    return commit
+                took = time.monotonic() - started
+            if shared:
+                time.sleep(random.uniform(0, 0.02 * min(losses + 1, 10)))
+        raise StorageError("Other workers kept writing to the scope first. Try again.")
+
+    def _tidy(self, scope: Scope) -> None:
         try:
-            scope.tidy(thoroughly=thoroughly)
+            scope.tidy()
         except StorageError as error:  # the commit stands, and must not be reported as failed
-            scope.is_untidy = True
             logger.warning("Rows that are no longer in use could not be deleted yet: %s", error)
 
     def _bound_scratch(self, scope: Scope, commit: Commit) -> None:
@@ -240,8 +272,6 @@ class Engine:
                 self._working[scope] = size
         if not any(id in commit.scratch for id in commit.changed):
             return
-        if size > self.settings.working_limit:  # other threads added to it meanwhile
-            self.apply(scope.address, [ops.Retire(0)])
         while (surplus := self._working_total - self.settings.working_total_limit) > 0:
             self.apply(self.with_scratch()[0], [ops.Retire(surplus)])
 

@@ -2,8 +2,8 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import Final, NamedTuple
 
 from tiered_memory.engine.commit import Commit
@@ -11,17 +11,15 @@ from tiered_memory.engine.contents import Contents
 from tiered_memory.engine.snapshot import Use
 from tiered_memory.entry import Address, Entry, Versions
 from tiered_memory.models.embedder import Embedder
-from tiered_memory.store import codec
-from tiered_memory.store.backend import Backend
+from tiered_memory.store.backend import Backend, Sent
 from tiered_memory.store.codec import Version
-from tiered_memory.store.log import CommitRecord, Ledger, memory_key
-from tiered_memory.threads import pacer
+from tiered_memory.store.ledger import Change, Ledger, scope_key
 
 logger = logging.getLogger(__name__)
 
 _UNUSED: Final = Use(0, 0)
 _PATIENCE: Final = 5.0  # seconds to wait for another thread's first load, before doing the same work
-_OVERDUE: Final = 16  # times the length at which consolidation would have shortened a log
+_RECENT: Final = 300.0  # seconds for which contents are worth planning on without asking for news
 
 
 class Scratch(NamedTuple):
@@ -32,48 +30,42 @@ class Scratch(NamedTuple):
     embedder: Embedder | None = None
 
 
-class Uses(NamedTuple):
-    by_id: Mapping[str, Use] = {}
-    saves: int = 0  # so that two commits cannot both save the same ones
-
-
 class Scope:
     """All that it hands out is immutable, and it changes by replacing that.
 
-    `_writing` is held around a commit, requests and all, and never by a reader. `_lock` comes after it, and
-    is held only while something is replaced. Neither is held while a model runs.
+    `writing` is held around a commit, requests and all, and never by a reader. `_lock` comes after it, and
+    is held only while something is replaced.
     """
 
     def __init__(self, backend: Backend, address: Address) -> None:
-        self.address, self._backend = address, backend
+        self.address, self._key, self._backend = address, scope_key(address), backend
         self.scratch: dict[Hashable, Scratch] = {}  # by owner
-        self.uses = Uses()
+        self.uses: Mapping[str, Use] = {}
+        self.revision = 0  # rises with every write of this process
         self.is_untidy = False  # a write failed, and may have left rows that nothing names
-        self._ledger: Ledger | None = None  # the latest that we know of, which may be ahead of the contents
+        self.writing = threading.RLock()
         self._contents: Contents | None = None
-        self._doubts = 0
-        self._writing, self._lock, self._loading = threading.Lock(), threading.Lock(), threading.Lock()
+        self._read_at = 0.0
+        self._lock, self._loading = threading.Lock(), threading.Lock()
 
     @property
     def nbytes(self) -> int:
         return contents.nbytes if (contents := self._contents) else 0
 
     @property
-    def last_seq(self) -> int:
-        return ledger.last_seq if (ledger := self._ledger) else 0
-
-    @property
     def has_unsaved_work(self) -> bool:
-        contents, ledger = self._contents, self._ledger
-        is_long = ledger is not None and self._backend.is_long(ledger)
-        return bool(self.uses.by_id or (contents and contents.unsaved) or self.is_untidy or is_long)
+        contents = self._contents
+        return bool(self.uses or (contents and contents.unsaved) or self.is_untidy or self.has_long_log())
+
+    def has_long_log(self, times: int = 1) -> bool:
+        return (contents := self._contents) is not None and self._backend.is_long(contents.ledger, times)
 
     # Reading
 
     def contents(self, *, fresh: bool = True) -> Contents:
         """With `fresh`, they hold every write that had returned before the call."""
         if contents := self._contents:
-            return self._refreshed() if fresh else contents
+            return self._refreshed() if fresh or time.monotonic() - self._read_at > _RECENT else contents
         is_first = self._loading.acquire(timeout=_PATIENCE)
         try:
             return self._refreshed()
@@ -87,10 +79,9 @@ class Scope:
             held = self.scratch.get(owner, held)
         if held.cleared != cleared:
             return Scratch()
-        if any(memory_key(id) in contents.memories for id in held.memories):
-            left = {id: v for id, v in held.memories.items() if memory_key(id) not in contents.memories}
-            return held._replace(memories=left)
-        return held
+        return held._replace(
+            memories={id: v for id, v in held.memories.items() if id not in contents.memories}
+        )
 
     def replace_scratch(self, owner: Hashable, old: Scratch | None, new: Scratch) -> None:
         with self._lock:
@@ -101,217 +92,121 @@ class Scope:
         self, contents: Contents, complete: Callable[[list[Entry]], list[Entry]], *, notices: bool
     ) -> Contents:
         """Index the contents under no lock, and keep the index for later snapshots."""
-        if contents.is_searchable(notices=notices):
-            return contents
-        if (
-            (current := self._contents)
-            and current.ledger is contents.ledger
-            and current.is_searchable(notices=notices)
-        ):
-            return current
+        for ready in contents, self._contents:
+            if ready and ready.ledger is contents.ledger and ready.is_searchable(notices=notices):
+                return ready
         indexed = contents.searchable(complete, notices=notices)
         with self._lock:
             current = self._contents
-            if current and current.index is contents.index and _is_no_later(contents.ledger, current.ledger):
-                self._contents = indexed.caught_up_with(current, self.address)
+            if current and current.index is contents.index and current.ledger.follows(contents.ledger):
+                self._contents = indexed.caught_up_with(current)
         return indexed
 
     def count_uses(self, ids: Sequence[str], now: int) -> dict[str, Use]:
         with self._lock:
-            uses = {id: Use(self.uses.by_id.get(id, _UNUSED).recalls + 1, now) for id in ids}
-            self.uses = self.uses._replace(by_id={**self.uses.by_id, **uses})
+            uses = {id: Use(self.uses.get(id, _UNUSED).recalls + 1, now) for id in ids}
+            self.uses = {**self.uses, **uses}
         return uses
 
     def evict(self) -> None:
-        self._contents = None
-        self._doubt()
+        with self._lock:
+            self._contents = None
+
+    def _refreshed(self) -> Contents:
+        """What has been fetched is kept between tries, so this ends however fast others delete."""
+        backend, revision, held = self._backend, self.revision, self._contents
+        self._read_at = time.monotonic()
+        if held and not backend.connection.shared and held.ledger.generation == backend.manifest.generation:
+            return held
+        contents = held or Contents(Ledger(self._key, ""))
+        ledger, fetched, missing = contents.ledger, dict[str, Version](), set[str]()
+        while True:
+            ledger = (news := backend.read(self._key, ledger)).ledger
+            if ledger.generation != contents.ledger.generation:
+                contents, fetched, missing = Contents(Ledger(self._key, ledger.generation)), {}, set()
+            if not (
+                wanted := [row for row in contents.lacks(ledger) if row not in fetched and row not in missing]
+            ):
+                break
+            fetched |= backend.load(news, wanted)
+            if not (absent := {row for row in wanted if row not in fetched}):
+                break
+            missing |= absent
+        if lost := sum(row in ledger.rows for row in missing):
+            logger.warning("%d versions of memories have been deleted by something else.", lost)
+        contents = contents.updated(ledger, fetched)
+        with self._lock:
+            if self._contents is held and self.revision == revision:
+                self._contents = contents
+        return contents
 
     # Writing
 
     def commit(
-        self, commit: Commit, owner: Hashable, saves: int, advance: Callable[[float], object] | None
+        self, commit: Commit, owner: Hashable, sent: Sent, advance: Callable[[float], object] | None
     ) -> bool:
-        """False if something that it was planned on has changed. `saves` is from the snapshot's uses."""
+        """False if any other commit has got in since its snapshot."""
         snapshot, backend = commit.snapshot, self._backend
-        planned_on, (record, versions) = snapshot.contents.ledger, commit.record()
-        if commit.clears and backend.connection.shared and backend.control.embedder(planned_on.generation):
-            record = record._replace(clears=True, fences=True)
-        with self._writing:
-            ledger = self._ledger or self._read()
-            if not self._still_holds(commit, owner, saves, ledger, record):
+        ledger, (change, entries) = snapshot.contents.ledger, commit.change()
+        is_news = commit.clears and backend.connection.shared and backend.control.embedder(ledger.generation)
+        with self.writing:
+            if (self.revision, backend.cleared(ledger)) != (snapshot.revision, snapshot.cleared):
                 return False
-            if record.puts or record.tallies or record.clears:
-                counted, ledger = self._append(commit, ledger, record, versions, advance)
-                if not counted:
+            if commit.is_stored or is_news:
+                if not (won := self._write(lambda: backend.commit(ledger, change, entries, sent, advance))):
                     return False
-                commit.settle(ledger)
+                ledger = won
             if commit.clears:
                 backend.clear_here(ledger)
             self._keep(commit, owner, backend.cleared(ledger) if commit.clears else snapshot.cleared)
-        kept = {row for line in record.puts.values() if line for row in line.rows}
-        dropped = [row for key in record.puts for row in planned_on.rows_of(key) if row not in kept]
-        if dropped and not backend.discard(ledger, codec.with_passages(dropped)):
+        if not backend.discard(ledger, [row for row in {*change.drops, *sent} if row not in ledger.rows]):
             self.is_untidy = True
         return True
 
-    @property
-    def is_overdue(self) -> bool:
-        """Whether the log has grown so long that a writer should not leave it to consolidation."""
-        return (ledger := self._ledger) is not None and self._backend.is_long(ledger, _OVERDUE)
+    def ask_for_time(self, seconds: float) -> None:
+        """Try to have other workers leave us the next number, for so long."""
+        with self.writing:
+            if (ledger := self.contents().ledger).number:
+                self._write(lambda: self._backend.commit(ledger, Change(ledger.summary, pause=seconds)))
 
-    def tidy(self, *, thoroughly: bool = False) -> None:
-        """Shorten the log if it is long, and delete any rows that failed writes have left."""
-        with self._writing:
-            ledger = self._ledger or self._read()
-            if thoroughly or self.is_untidy or self._backend.is_long(ledger):
-                try:
-                    self._learn(self._backend.tidy(self.address, self._read()))
-                except BaseException:
-                    self._doubt()
-                    raise
-                self.is_untidy = False
+    def tidy(self) -> None:
+        """Shorten the log, and delete any rows that failed writes have left."""
+        with self.writing:
+            self._write(lambda: (self._backend.tidy(self.contents(fresh=False).ledger), {}))
+            self.is_untidy = False
 
-    def _still_holds(
-        self, commit: Commit, owner: Hashable, saves: int, ledger: Ledger, record: CommitRecord
-    ) -> bool:
-        snapshot, held = commit.snapshot, self.scratch.get(owner, Scratch())
-        working = held.memories if held.cleared == snapshot.cleared else {}
-        ids = [*commit.changed, *commit.guarded]
-        lines = snapshot.contents.memories
-        return (
-            ledger.agrees_with(snapshot.contents.ledger, map(memory_key, ids))
-            and self._backend.cleared(ledger) == snapshot.cleared
-            and all(
-                working.get(id) == snapshot.scratch.get(id) or memory_key(id) in lines
-                for id in ids
-                if working or snapshot.scratch
-            )
-            and not (working and commit.embedder and commit.embedder is not held.embedder)
-            and (saves == self.uses.saves or not commit.saved_uses)
-        )
-
-    def _append(
-        self,
-        commit: Commit,
-        before: Ledger,
-        record: CommitRecord,
-        versions: Mapping[str, Entry],
-        advance: Callable[[float], object] | None,
-    ) -> tuple[bool, Ledger]:
-        snapshot = commit.snapshot
+    def _write(self, write: Callable[[], tuple[Ledger, Mapping[str, Version]] | None]) -> Ledger | None:
+        """Bring the contents up to what it leaves, unless that takes a request."""
         try:
-            counted, ledger = self._backend.commit(
-                self.address, snapshot.contents.ledger, before, record, versions, snapshot.cleared, advance
-            )
-            self._learn(ledger)
+            if not (written := write()):
+                return None
         except BaseException:
-            self.is_untidy = True
-            self._doubt()
+            with self._lock:
+                self.is_untidy, self.revision = True, self.revision + 1
+                if not self._backend.connection.shared:  # where nothing else would tell us its outcome
+                    self._contents = None
             raise
-        # If other workers have written too, their rows are left for the next reader to fetch.
-        contents = self._contents
-        if (
-            counted
-            and contents
-            and (contents.ledger.generation, contents.ledger.page) == (ledger.generation, before.page)
-        ):
-            ours = {
-                row: Version(self.address, replace(entry, vectors=None), entry.vectors)
-                for row, entry in pacer.paced(versions.items())
-            }
-            self._advance(ledger, ours)
-        return counted, ledger
+        ledger, versions = written
+        with self._lock:
+            contents, self.revision = self._contents, self.revision + 1
+            if (
+                contents
+                and ledger.follows(contents.ledger)
+                and versions.keys() >= set(contents.lacks(ledger))
+            ):
+                self._contents = contents.updated(ledger, versions)
+        return ledger
 
     def _keep(self, commit: Commit, owner: Hashable, cleared: Hashable) -> None:
         """Make the commit's changes to what lives only in RAM."""
-        snapshot = commit.snapshot
         with self._lock:
-            held = self.scratch.pop(owner, Scratch())
-            memories = commit.scratch
-            if held.memories is not snapshot.scratch and held.cleared == snapshot.cleared:
-                stored = snapshot.contents.memories
-                others = (
-                    id for id in held.memories if id not in commit.changed and memory_key(id) not in stored
-                )
-                memories = {id: held.memories[id] for id in others}
-                memories |= {id: versions for id, versions in commit.scratch.items() if id in commit.changed}
-            if memories:
-                self.scratch[owner] = Scratch(memories, cleared, commit.embedder or held.embedder)
-            if used := [id for id in commit.changed if id in self.uses.by_id]:
-                by_id = dict(self.uses.by_id)
-                for id in used:
-                    use, saved = by_id.pop(id), snapshot.uses.get(id, _UNUSED)
-                    if commit.changed[id] and use.recalls > saved.recalls:  # recalled again while we wrote
-                        by_id[id] = Use(use.recalls - saved.recalls, use.at)
-                self.uses = Uses(by_id, self.uses.saves + 1)
-
-    # Keeping up with the log
-
-    def _read(self) -> Ledger:
-        """A database that is ours alone has no news, unless a write failed or the store has moved."""
-        backend, doubts, known = self._backend, self._doubts, self._ledger
-        if known and not backend.connection.shared and known.generation == backend.manifest.generation:
-            return known
-        return self._learn(backend.read(self.address, known), doubts)
-
-    def _learn(self, ledger: Ledger, doubts: int | None = None) -> Ledger:
-        with self._lock:
-            known = self._ledger
-            if known and ledger.version < known.version and known.generation == ledger.generation:
-                return known
-            if doubts in (None, self._doubts) and ledger.generation == self._backend.manifest.generation:
-                self._ledger = ledger
-            return ledger
-
-    def _doubt(self) -> None:
-        with self._lock:
-            self._ledger, self._doubts = None, self._doubts + 1
-
-    def _refreshed(self) -> Contents:
-        """What has been fetched is kept between tries, so this ends however fast others delete."""
-        ledger, fetched = self._read(), dict[str, Version]()
-        lost: set[str] = set()
-        while not (contents := self._advance(ledger, fetched, lost)):
-            wanted = [row for row in self._basis(ledger).lacks(ledger) if row not in fetched]
-            found = self._backend.load(ledger, wanted)
-            fetched |= found
-            if len(found) < len(wanted):
-                before, ledger = ledger, self._read()
-                if ledger.generation != before.generation:
-                    fetched = {}
-                elif missing := {r for line in ledger.lines.values() for r in line.rows} & (
-                    set(wanted) - set(found)
-                ):
-                    logger.warning(
-                        "%d versions of memories have been deleted by something else.", len(missing)
-                    )
-                    lost |= missing
-        return contents
-
-    def _basis(self, ledger: Ledger) -> Contents:
-        contents = self._contents
-        return (
-            contents
-            if contents and contents.ledger.generation == ledger.generation
-            else Contents.empty(ledger)
-        )
-
-    def _advance(
-        self, ledger: Ledger, fetched: Mapping[str, Version], lost: set[str] | None = None
-    ) -> Contents | None:
-        """Contents as of the ledger or later. None if more rows must be fetched first."""
-        if (contents := self._contents) and _is_no_later(ledger, contents.ledger):
-            return contents
-        with self._lock:
-            contents = self._basis(ledger)
-            if not _is_no_later(ledger, contents.ledger):
-                if not all(row in fetched or row in (lost or ()) for row in contents.lacks(ledger)):
-                    return None
-                contents = contents.updated(ledger, fetched)
-                if ledger.generation == self._backend.manifest.generation:
-                    self._contents = contents
-            return contents
-
-
-def _is_no_later(one: Ledger, other: Ledger) -> bool:
-    return one is other or (one.generation == other.generation and one.version <= other.version)
+            if commit.scratch:
+                self.scratch[owner] = Scratch(commit.scratch, cleared, commit.embedder)
+            else:
+                self.scratch.pop(owner, None)
+            uses = dict(self.uses)
+            for id in uses.keys() & commit.changed.keys():
+                use, saved = uses.pop(id), commit.snapshot.uses.get(id, _UNUSED)
+                if commit.changed[id] and use.recalls > saved.recalls:  # recalled again while we wrote
+                    uses[id] = Use(use.recalls - saved.recalls, use.at)
+            self.uses, self.revision = uses, self.revision + 1

@@ -11,10 +11,10 @@ from typing import Final, NamedTuple
 from tiered_memory.engine.contents import Contents, first_seq, in_time
 from tiered_memory.entry import FOREVER, Address, Entry, Vectors, Versions
 from tiered_memory.filters import Filter
+from tiered_memory.models.embedder import Embedder
 from tiered_memory.recall.index import ScopeIndex
 from tiered_memory.records import Tier
 from tiered_memory.settings import Settings
-from tiered_memory.store.log import memory_key
 from tiered_memory.tiers.rules import is_expired
 
 _AS_IT_HAPPENED: Final = 5_000_000  # microseconds between `at` and the write, within which the clock gave it
@@ -34,7 +34,9 @@ class Snapshot:
     address: Address
     contents: Contents
     scratch: Mapping[str, Versions]  # by id, oldest first
+    embedder: Embedder | None  # that made the vectors of the scratch
     uses: Mapping[str, Use]
+    revision: int  # of the scope in this process
     cleared: Hashable  # changes whenever the scope is cleared
     now: int
     settings: Settings
@@ -54,7 +56,7 @@ class Snapshot:
 
     def stored(self, id: str) -> Versions:
         """The memory even if it has expired, counting the uses that are not saved yet."""
-        return self._used(self.contents.memories.get(memory_key(id)) or self.scratch.get(id, ()))
+        return self._used(self.contents.memories.get(id) or self.scratch.get(id, ()))
 
     def get(self, id: str) -> Versions:
         return self._unexpired(self.stored(id))
@@ -67,7 +69,7 @@ class Snapshot:
 
     def session(self, name: str, last: int | None = None) -> list[Entry]:
         """A session's memories since it was ended, oldest first: the `last` stored ones, and its scratch."""
-        stored = (self.contents.memories[key] for key in reversed(self.contents.sessions.get(name, ())))
+        stored = (self.contents.memories[id] for id in reversed(self.contents.sessions.get(name, ())))
         found = [
             *islice((versions for versions in stored if not versions[-1].archived), last),
             *(v for v in self.scratch.values() if v[-1].session == name and not v[-1].archived),
@@ -87,8 +89,8 @@ class Snapshot:
         if filter.session is None:
             line = self.contents.timeline(filter.tiers, filter.origin)
         else:
-            keys = self.contents.sessions.get(filter.session, ())
-            line = sorted((self.contents.memories[key][-1] for key in keys), key=in_time)
+            ids = self.contents.sessions.get(filter.session, ())
+            line = sorted((self.contents.memories[id][-1] for id in ids), key=in_time)
         start = 0 if filter.since is None else bisect_left(line, filter.since, key=lambda entry: entry.at)
         end = (
             len(line)

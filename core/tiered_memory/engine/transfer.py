@@ -23,8 +23,8 @@ from tiered_memory.entry import Entry, Role, Stale, Versions, to_datetime, to_mi
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.notes import BeforeWrite, Episode, Note, screen, screen_episode
 from tiered_memory.records import AllScopes, Tier
+from tiered_memory.store import format_1
 from tiered_memory.store.control import FORMAT
-from tiered_memory.store.migrations import from_format_1
 from tiered_memory.threads import pacer
 
 File: TypeAlias = str | os.PathLike[str] | IO[str]
@@ -67,7 +67,7 @@ class _Version(BaseModel):
 
 
 class _Header(BaseModel):
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     scope: Name | None
     id: Name
 
@@ -149,7 +149,7 @@ def _entry(line: _Line, version: _Version, hook: BeforeWrite | None, label: str)
     stale = version.stale if fields["text"] == version.text else ()  # they are offsets in the text
     fields["stale"] = tuple(Stale(start, end, to_micros(since)) for start, end, since in stale)
     entry = Entry(id=line.id, spans=(), **fields)
-    return from_format_1(entry) if line.format == 1 else entry
+    return format_1.upgraded(entry) if line.format == 1 else entry
 
 
 @contextmanager

@@ -16,8 +16,8 @@ from tiered_memory.models.embedder import Embedder, same_embedder
 from tiered_memory.records import ALL_SCOPES, AllScopes, Tier
 from tiered_memory.settings import Settings
 from tiered_memory.store.control import EmbedderMark
-from tiered_memory.store.log import Summary
-from tiered_memory.store.rebuild import rebuild
+from tiered_memory.store.ledger import Summary
+from tiered_memory.store.rebuild import Rebuild
 from tiered_memory.tiers import rules
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,8 @@ def consolidate(engine: Engine, scope: str | AllScopes | None, *, thoroughly: bo
                 report.promoted.extend(moves.promoted)
                 report.expired.extend(moves.expired)
                 report.evicted.extend(moves.evicted)
-                held.tidy()
+                if held.is_untidy or held.has_long_log():
+                    held.tidy()
                 engine.store.keep(held)
             except TieredMemoryError as error:
                 errors.append(error)
@@ -80,7 +81,7 @@ def compact(engine: Engine, *, progress: bool) -> None:
     with backend.connection.compacting():
         consolidate(engine, ALL_SCOPES, thoroughly=False)  # so that what has expired goes too
         with tqdm(desc="Compacting", unit="memory", disable=not progress) as bar:
-            rebuild(backend, "compact", None, None, (), bar)
+            Rebuild(backend, bar).run()
         engine.store.evict_all()
 
 
@@ -97,14 +98,9 @@ def reembed(engine: Engine, embedder: Embedder, *, progress: bool) -> int:
         given = engine.embedders
         engine.embedders = [given[0], embedder]  # other threads may meet the new generation before we return
         try:
-            count = rebuild(
-                backend,
-                "reembed",
-                mark,
-                lambda some: Vectorizer(embedder, notices=notices).afresh(some),
-                reusable,
-                bar,
-            )
+            count = Rebuild(
+                backend, bar, mark, lambda some: Vectorizer(embedder, notices=notices).afresh(some), reusable
+            ).run()
             given = [embedder]
         finally:
             engine.embedders = given

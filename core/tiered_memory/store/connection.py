@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import count
@@ -26,6 +26,8 @@ CLOUD_BATCH: Final = 300  # the most rows that Chroma Cloud takes or gives at on
 # An embedded engine holds the GIL while it works, so these keep each call to a few hundredths of a second.
 EMBEDDED_READ: Final = 400
 EMBEDDED_WRITE: Final = 36
+_SHORT_ANSWER: Final = 32  # rows: no server cuts an answer to fewer
+_LISTING: Final = 100  # the most collections that Chroma Cloud lists at once
 # Rows between two flushes of a vector index. Every write reads the unflushed rows again, so more are slower.
 # With fewer, a crash is far likelier to fall in a flush and damage the index.
 SYNC_THRESHOLD: Final = 100
@@ -45,12 +47,14 @@ class Connection(ABC):
     folder: Path | None = None
     """Where its files are, if we may keep ours beside them."""
     read_size = write_size = CLOUD_BATCH
+    answer_size: int | None = CLOUD_BATCH
+    """The most rows that a filter may be asked for, if there is a limit."""
 
     def __init__(self, name: str, timeout: float) -> None:
         self.name, self.timeout = name, timeout
         self._client: ClientAPI | None = None
         self._collections: dict[str, Collection] = {}
-        self._closed = False
+        self._closed, self._longest_answer = False, _SHORT_ANSWER
         self._lock = threading.RLock()
 
     def run(self, action: Callable[[ClientAPI], T], collection: str | None = None) -> T:
@@ -103,10 +107,19 @@ class Connection(ABC):
             self.run(partial(_drop, name))
 
     def collections(self) -> list[str]:
-        names: list[str] = []
-        while page := self.run(partial(_list, len(names))):
-            names += [collection.name for collection in page]
-        return names
+        """Chroma lists many only in pages, which a deletion shifts. So they are checked against its count."""
+        names = self.run(partial(_list, self.answer_size and _LISTING, 0))
+        while self.answer_size and len(names) >= _LISTING:
+            total = self.run(lambda client: client.count_collections())
+            pages = (self.run(partial(_list, _LISTING, start)) for start in range(0, total, _LISTING))
+            if len(found := set().union(*pages)) >= total:
+                return sorted(found)
+        return sorted(names)
+
+    def is_whole(self, rows: int) -> bool:
+        """Of an answer with so many. A server may have a lower limit than ours, so the longest is suspect."""
+        self._longest_answer = max(self._longest_answer, rows)
+        return self.answer_size is None or rows < self._longest_answer
 
     def reserve(self, size: int) -> None:  # noqa: B027
         """Raise unless there is room to write about this many bytes."""
@@ -120,10 +133,6 @@ class Connection(ABC):
             "Stop the server first if it is any other."
         )
         yield
-
-    def may_be_compacting(self) -> bool:
-        """False only if it is sure that no process is."""
-        return True
 
     def wipe_spare_room(self, collection: str) -> None:  # noqa: B027
         """Remove from a new collection's files what a server had in its RAM. Nobody may be writing to it."""
@@ -183,8 +192,8 @@ def _is_rate_limit(error: BaseException) -> bool:
     )
 
 
-def _list(offset: int, client: ClientAPI) -> Sequence[Collection]:
-    return client.list_collections(limit=100, offset=offset)
+def _list(limit: int | None, offset: int, client: ClientAPI) -> set[str]:
+    return {collection.name for collection in client.list_collections(limit, offset or None)}
 
 
 def _drop(name: str, client: ClientAPI) -> None:
@@ -194,7 +203,7 @@ def _drop(name: str, client: ClientAPI) -> None:
 
 class InRam(Connection):
     shared = False
-    read_size, write_size = EMBEDDED_READ, EMBEDDED_WRITE
+    read_size, write_size, answer_size = EMBEDDED_READ, EMBEDDED_WRITE, None
 
     def __init__(self) -> None:
         super().__init__("RAM", 0)

@@ -4,35 +4,35 @@ import base64
 import json
 import secrets
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Final, Literal, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from tiered_memory.entry import Vectors
 from tiered_memory.errors import StorageError
 from tiered_memory.store.connection import Connection
-from tiered_memory.store.log import new_token
-from tiered_memory.store.table import Row, Table
+from tiered_memory.store.ledger import new_token
+from tiered_memory.store.table import TEXTS, Row, Table
 
-FORMAT: Final = 2
+FORMAT: Final = 3
 CONTROL: Final = "tiered-memory"
 FORMAT_ROW: Final = "manifest"  # every release looks for the format under this id
 # Chroma wants a vector on every row. Format 1 used one of size 1, so its workers cannot write here.
 _NO_VECTOR: Final = np.zeros(2, np.float32)
 _MANIFESTS: Final = "manifests"
 
-Task: TypeAlias = Literal["compact", "reembed", "migrate"]
-
 
 @dataclass(frozen=True)
 class Manifest:
-    """Memories live in one generation of collections. A task copies them to the next, and then switches."""
+    """Memories live in one generation of collections. A rebuild copies them to the next, and switches."""
 
     number: int
     shards: int | None
     generation: str
-    task: Task | None = None  # no writes are taken meanwhile
-    unfinished: tuple[str, ...] = ()  # generations that tasks began, the latest last
+    format: int = FORMAT  # of the generation, which lags behind the store's during a migration
+    frozen: float = 0  # seconds that a rebuild has asked for, to copy the last changes and switch
+    unfinished: tuple[str, ...] = ()  # generations that rebuilds have begun
+    inherited: bool = False  # whether its vectors are an earlier release's, and nobody has checked them
     leftovers: bool = False  # whether there may be collections to drop
     store: str = field(default_factory=new_token)  # tells it from a store that was made in its place
 
@@ -74,41 +74,55 @@ class Control:
     def create(self, manifest: Manifest) -> None:
         self.table.create()
         format = Row(FORMAT_ROW, {"format": FORMAT, "kind": _MANIFESTS}, vector=_NO_VECTOR)
-        self.table.add_at_once([_manifest_row(manifest), format])
+        self.table.add([_manifest_row(manifest), format])
 
     def read(self, namespace_key: str = "") -> tuple[Manifest, int]:
         """The latest manifest, and how often the namespace has been cleared."""
-        rows = self.table.scan({"kind": {"$in": [_MANIFESTS, namespace_key]}}, fields=True)
+        rows = self.table.find({"kind": {"$in": [_MANIFESTS, f"clears.{namespace_key}"]}}).rows
         check_format(max((row.fields.get("format", 0) for row in rows), default=0))
-        states = [json.loads(row.fields["manifest"]) for row in rows if "manifest" in row.fields]
-        if not states:
+        if not (manifests := [_manifest(row) for row in rows if "manifest" in row.fields]):
             raise StorageError(f"The store at {self._place} is gone. Open it again.")
-        state = max(states, key=lambda state: state["number"])
-        clears = sum(row.fields["kind"] == namespace_key for row in rows)
-        return Manifest(**state | {"unfinished": tuple(state["unfinished"])}), clears
+        clears = max(row.fields.get("clears", 0) for row in rows)
+        return max(manifests, key=lambda manifest: manifest.number), clears
 
     def follow(self, manifest: Manifest, **changes: Any) -> Manifest:
         """Replace `manifest`, unless another worker already has. Returns the latest one."""
-        self.table.add_at_once([_manifest_row(replace(manifest, number=manifest.number + 1, **changes))])
-        latest = self.read()[0]
-        self.table.delete([f"manifest.{manifest.number}"])  # to win its number again is harmless
-        return latest
+        self.table.add([_manifest_row(replace(manifest, number=manifest.number + 1, **changes))])
+        self._prune("manifest", manifest.number)
+        return self.read()[0]
+
+    def count_clear(self, namespace_key: str) -> int:
+        kind, clears = f"clears.{namespace_key}", self.read(namespace_key)[1] + 1
+        self.add(kind, f"{kind}.{clears}", clears=clears)
+        self._prune(kind, clears - 1)
+        return clears
 
     def add(self, kind: str, id: str, **fields: Any) -> None:
-        self.table.add_at_once([Row(id, {"kind": kind, **fields}, vector=_NO_VECTOR)])
+        self.table.add([Row(id, {"kind": kind, **fields}, vector=_NO_VECTOR)])
 
     def embedder(self, generation: str, first: EmbedderMark | None = None) -> EmbedderMark | None:
         """The embedder on record. If there is none yet, `first` is recorded."""
         if generation not in self._marks:
             id = f"embedder.{generation}"
-            if not (rows := self.table.get([id], texts=True)) and first is not None:
+            if not (rows := self.table.get([id], TEXTS)) and first is not None:
                 text = base64.b64encode(first.fingerprint.astype("<f2").tobytes()).decode()
-                self.table.add_at_once([Row(id, {"name": first.name}, text, _NO_VECTOR)])
-                rows = self.table.get([id], texts=True)
+                self.table.add([Row(id, {"name": first.name}, text, _NO_VECTOR)])
+                rows = self.table.get([id], TEXTS)
             for row in rows:
                 fingerprint = np.frombuffer(base64.b64decode(row.text or ""), "<f2").astype(np.float32)
                 self._marks[generation] = EmbedderMark(row.fields["name"], fingerprint)
         return self._marks.get(generation)
+
+    def _prune(self, name: str, last: int) -> None:
+        """To win a number again is harmless. Earlier ones go too, in case a late request has done so."""
+        self.table.delete([f"{name}.{number}" for number in range(max(last - 8, 0), last + 1)])
+
+
+def _manifest(row: Row) -> Manifest:
+    state = json.loads(row.fields["manifest"])
+    if "task" in state:  # as format 2 wrote it
+        state["format"] = 1 if state.pop("task") == "migrate" else 2
+    return Manifest(**state | {"unfinished": tuple(state["unfinished"])})
 
 
 def _manifest_row(manifest: Manifest) -> Row:

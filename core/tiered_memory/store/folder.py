@@ -26,7 +26,7 @@ _SPARE_BYTES: Final = 2 * 2**20  # for SQLite's journal and a flush of the vecto
 class Folder(Connection):
     shared = False
     folder: Path
-    read_size, write_size = EMBEDDED_READ, EMBEDDED_WRITE
+    read_size, write_size, answer_size = EMBEDDED_READ, EMBEDDED_WRITE, None
     _first_process: int | None = None  # to have opened any folder: this one, or the one it was forked from
 
     def __init__(self, path: Path) -> None:
@@ -77,10 +77,11 @@ class Folder(Connection):
 
     @contextmanager
     def compacting(self) -> Iterator[None]:
-        yield
-        with self._stopped():
-            self.reserve(self._database.path.stat().st_size)
-            self._database.scrub()
+        with self.ownership.compacting():
+            yield
+            with self._stopped():
+                self.reserve(self._database.path.stat().st_size)
+                self._database.scrub()
 
     def is_current(self) -> bool:
         return super().is_current() and self.ownership.is_intact()

@@ -86,9 +86,6 @@ class FolderLock:
         with FileLock(self._folder / _COMPACTION_FILE):
             yield
 
-    def is_compacting(self) -> bool:
-        return _is_held(self._folder / _COMPACTION_FILE)
-
 
 def _is_held(file: Path) -> bool:
     with suppress(Timeout), FileLock(file).acquire(timeout=0):

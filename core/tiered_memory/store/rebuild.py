@@ -1,28 +1,31 @@
 """Copying a store to a new generation of collections, which is how it is compacted and re-embedded.
 
-The old generation is in force until one write to the manifest replaces it, so a crash loses nothing.
+The old generation stays in use meanwhile, so the copy is brought up to date in passes. Only for the last is
+the store frozen, and then one write to the manifest switches. A crash loses nothing, and holds nobody up.
 """
 
 import re
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
 from tqdm import tqdm
 
-from tiered_memory.entry import Entry
+from tiered_memory.entry import Entry, Vectors
 from tiered_memory.errors import StorageError
-from tiered_memory.store import codec
+from tiered_memory.store import codec, log
 from tiered_memory.store.backend import Backend
-from tiered_memory.store.codec import LogId, Receipt, Version
-from tiered_memory.store.connection import Connection
-from tiered_memory.store.control import CONTROL, EmbedderMark, Manifest, Task, new_generation, prefix
-from tiered_memory.store.log import Ledger, Notice
-from tiered_memory.store.table import Row, Table
+from tiered_memory.store.codec import Version
+from tiered_memory.store.control import CONTROL, EmbedderMark, Manifest, new_generation, prefix
+from tiered_memory.store.ledger import Ledger
+from tiered_memory.store.table import EVERYTHING, Row, Table
 
-STEP: Final = 250  # versions between two writes: the most work that an interruption wastes
+_STEP: Final = 250  # versions between two writes: the most work that an interruption wastes
+_FREEZES: Final = 5  # attempts
+_SHORTEST_FREEZE: Final = 2.0  # seconds
 # Of any format, and no collection of the user's.
 _OURS: Final = re.compile(
     rf"{CONTROL}\.(([0-9a-f]{{8}}|[0-9a-f]{{14}})\.[0-9a-f]+|(old|new)-control[0-9a-f.]*)"
@@ -30,92 +33,173 @@ _OURS: Final = re.compile(
 
 
 class Copy:
-    """A generation that is being filled. Nobody else knows of it yet."""
+    """A generation that is being filled. Nobody else reads it yet."""
 
-    def __init__(self, connection: Connection, manifest: Manifest, generation: str, dimensions: int) -> None:
-        self._connection, self._manifest, self._generation = connection, manifest, generation
-        self._dimensions, self._vector = dimensions, codec.placeholder(dimensions)
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self.generation = backend, new_generation()
         self._pending: dict[str, list[Row]] = defaultdict(list)
 
-    def add(self, scope_key: str, versions: Iterable[tuple[str, Version]]) -> None:
-        for id, version in versions:
-            self._queue(scope_key, codec.version_rows(id, version.address, version.whole, self._dimensions))
+    def add(self, key: str, name: str, version: Version) -> str:
+        """Returns the id of its row."""
+        return self._queue(key, codec.version_rows(name, key, version, self._filler))[0]
 
-    def finish_scope(self, ledger: Ledger, receipt: Receipt) -> None:
-        """Its log starts with a checkpoint, to which the first page's receipt sends readers."""
-        rows = codec.checkpoint_rows(replace(ledger, page=1), self._vector)
-        self._queue(ledger.scope_key, [*rows, codec.receipt_row(ledger.scope_key, 0, receipt, self._vector)])
+    def finish_scope(self, ledger: Ledger) -> list[str]:
+        """Its log starts with a checkpoint. Returns the ids of that."""
+        return self._queue(ledger.key, codec.checkpoint_rows(ledger, self._filler))
 
     def lay_out(self) -> None:
         """Create every shard now. A server pads a new one's files with its RAM, erased text and all."""
-        for shard in range(self._manifest.shards or 0):
-            self._queue(f"{shard:x}", [codec.notice_row(Notice("thaw"), codec.EVERY_NAMESPACE, self._vector)])
+        for shard in range(self._backend.manifest.shards or 0):
+            self._queue(f"{shard:x}", [log.notice_row(self._filler)])
 
     def flush(self) -> None:
         for name in list(self._pending):
             self._write(name)
 
-    def _queue(self, scope_key: str, rows: Iterable[Row]) -> None:
-        name = self._manifest.collection(self._generation, scope_key)
+    @property
+    def _filler(self) -> Vectors:
+        return self._backend.placeholder(self.generation)
+
+    def _queue(self, key: str, rows: list[Row]) -> list[str]:
+        name = self._backend.manifest.collection(self.generation, key)
         self._pending[name] += rows
-        if len(self._pending[name]) >= STEP or len(self._pending) > STEP:
+        if len(self._pending[name]) >= _STEP or len(self._pending) > _STEP:
             self._write(name)
+        return [row.id for row in rows]
 
     def _write(self, name: str) -> None:
-        table = Table(self._connection, name)
-        table.create()
+        (table := Table(self._backend.connection, name)).create()
         if not table.add(self._pending.pop(name)):
-            raise _overtaken()
+            raise OvertakenError
 
 
-def rebuild(
-    backend: Backend,
-    task: Task,
-    mark: EmbedderMark | None,
-    convert: Callable[[list[Entry]], list[Entry]] | None,
-    reusable: Sequence[str],
-    progress: "tqdm[Any]",
-) -> int:
-    """Returns the number of versions. `convert` gives them new vectors, unless a `reusable` generation has.
+class OvertakenError(StorageError):
+    def __init__(self) -> None:
+        super().__init__("Another process began to compact or re-embed the store, so this call gave way.")
 
-    Without a `mark`, the store keeps its embedder.
-    """
-    control, connection = backend.control, backend.connection
-    with backend.pausing_writers(task):
-        old = backend.latest_manifest()
-        generation = new_generation()
+
+@dataclass
+class _Copied:
+    """How far one scope has been copied."""
+
+    ledger: Ledger
+    rows: dict[str, str] = field(default_factory=dict)  # their new ids, by their old
+    checkpoint: list[str] = field(default_factory=list)
+
+
+class Rebuild:
+    """With a `mark`, `convert` gives entries new vectors, unless a `reusable` generation has."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        progress: "tqdm[Any]",
+        mark: EmbedderMark | None = None,
+        convert: Callable[[list[Entry]], list[Entry]] | None = None,
+        reusable: Sequence[str] = (),
+    ) -> None:
+        self._backend, self._progress, self._copy = backend, progress, Copy(backend)
+        self._mark, self._convert, self._reusable = mark, convert, reusable
+        self._scopes: dict[str, _Copied] = {}
+
+    def run(self) -> int:
+        """Returns the number of versions."""
+        backend, control, generation = self._backend, self._backend.control, self._copy.generation
+        backend.latest_manifest()
+        backend.adopt(control.follow(backend.thawed(), unfinished=(*self._reusable, generation)))
+        self._source = self._manifest().generation
         try:
-            begun = backend.adopt(control.follow(old, task=task, unfinished=(*reusable, generation)))
-            if generation not in begun.unfinished:
-                raise _overtaken()
-            if connection.shared:
-                backend.announce(Notice("freeze", begun.number))
-            mark = control.embedder(generation, first=mark or control.embedder(old.generation))
-            copy = Copy(connection, begun, generation, len(mark.fingerprint) if mark else 1)
-            ledgers = list(_ledgers(backend, old.generation))
-            progress.reset(total := sum(len(line.rows) for one in ledgers for line in one.lines.values()))
-            try:
-                for ledger in ledgers:
-                    _copy_scope(backend, ledger, copy, convert, reusable, progress)
-            finally:
-                with suppress(StorageError):  # for the next attempt to reuse. An error shows again below
-                    copy.flush()
-            if connection.shared and task == "compact" and mark:
-                copy.lay_out()
-            copy.flush()
-            for table in backend.tables(generation):
-                connection.wipe_spare_room(table.name)
-            changes = {"generation": generation, "task": None, "unfinished": (), "leftovers": True}
-            if backend.adopt(control.follow(begun, **changes)).generation != generation:
-                raise _overtaken()
+            drop_leftovers(backend)  # which makes room
+            self._catch_up()
+            if backend.connection.shared and not self._mark and control.embedder(generation):
+                self._copy.lay_out()
+            if not any(self._switch(_SHORTEST_FREEZE * 2**attempt) for attempt in range(_FREEZES)):
+                raise StorageError("The store kept changing faster than it could be copied. Try again.")
         except BaseException:
             with suppress(StorageError):  # the first error is the one to report
-                latest = backend.adopt(control.read()[0])
-                if latest.task and latest.unfinished[-1:] == (generation,):
-                    backend.adopt(control.follow(latest, task=None))
+                self._copy.flush()  # for the next attempt to reuse
+                drop_leftovers(backend)
             raise
-    drop_leftovers(backend)
-    return total
+        drop_leftovers(backend)
+        return sum(len(scope.rows) for scope in self._scopes.values())
+
+    def _switch(self, seconds: float) -> bool:
+        """False if a worker ended the freeze first."""
+        backend, control, started = self._backend, self._backend.control, time.monotonic()
+        self._catch_up()
+        seconds += 3 * (time.monotonic() - started)
+        frozen = backend.adopt(control.follow(before := self._manifest(), frozen=seconds))
+        if frozen != replace(before, number=before.number + 1, frozen=seconds):
+            return False
+        # Whoever commits from here on meets the freeze, and waits to learn whether that commit was copied.
+        try:
+            backend.give_notice()
+            self._catch_up()
+            for table in backend.tables(generation := self._copy.generation):
+                backend.connection.wipe_spare_room(table.name)
+        except BaseException:
+            with suppress(StorageError):
+                backend.adopt(control.follow(frozen, frozen=0))
+            raise
+        done = {"unfinished": (), "inherited": frozen.inherited and not self._mark, "leftovers": True}
+        return (
+            backend.adopt(control.follow(frozen, generation=generation, frozen=0, **done)).generation
+            == generation
+        )
+
+    def _manifest(self) -> Manifest:
+        self._backend.latest_manifest()
+        if self._copy.generation not in (manifest := self._backend.thawed()).unfinished:
+            raise OvertakenError
+        return manifest
+
+    def _catch_up(self) -> None:
+        backend, changed = self._backend, []
+        for table in backend.tables(self._source):
+            for key, id in log.last_rows(table).items():
+                scope = self._scopes.setdefault(key, _Copied(Ledger(key, self._source)))
+                if codec.number_of(id) != scope.ledger.number:
+                    scope.ledger = log.read(table, scope.ledger).ledger
+                    changed.append(scope)
+        # Only now, since a store that was empty has no embedder until its first write.
+        backend.control.embedder(
+            self._copy.generation, first=self._mark or backend.control.embedder(self._source)
+        )
+        self._progress.total = sum(len(scope.ledger.rows) for scope in self._scopes.values())
+        stale = [(scope.ledger, self._copy_scope(scope)) for scope in changed]
+        self._copy.flush()
+        for ledger, ids in stale:
+            backend.table(replace(ledger, generation=self._copy.generation)).delete(ids)
+
+    def _copy_scope(self, scope: _Copied) -> list[str]:
+        """Returns the rows that earlier passes copied, and that no longer count."""
+        ledger, rows = scope.ledger, scope.rows
+        stale = codec.with_further_rows([rows.pop(id) for id in list(rows) if id not in ledger.rows])
+        for step in steps([id for id in ledger.rows if id not in rows]):
+            # One that has just been deleted is missing, and the next pass finds the commit that dropped it.
+            for id, version in self._versions(ledger, step).items():
+                rows[id] = self._copy.add(ledger.key, id.rpartition("-")[0], version)
+            self._progress.update(len(step))
+        copied = replace(ledger, rows={rows[id]: counts for id, counts in ledger.rows.items() if id in rows})
+        earlier, scope.checkpoint = scope.checkpoint, self._copy.finish_scope(copied)
+        return stale + earlier
+
+    def _versions(self, ledger: Ledger, ids: Sequence[str]) -> dict[str, Version]:
+        def fetch(generation: str, ids: Sequence[str]) -> dict[str, Version]:
+            table = self._backend.table(replace(ledger, generation=generation))
+            return codec.versions(ids, table.get(codec.with_further_rows(ids), EVERYTHING))
+
+        begun = (pair for generation in self._reusable for pair in fetch(generation, ids).items())
+        done = {id: version for id, version in begun if version.vectors is not None}
+        found = fetch(ledger.generation, [id for id in ids if id not in done])
+        if self._convert:
+            converted = self._convert([version.entry for version in found.values()])
+            found = {id: Version(entry, entry.vectors) for id, entry in zip(found, converted, strict=True)}
+        return done | found
+
+
+def steps(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (ids[start : start + _STEP] for start in range(0, len(ids), _STEP))
 
 
 def drop_leftovers(backend: Backend) -> None:
@@ -126,51 +210,5 @@ def drop_leftovers(backend: Backend) -> None:
     kept = tuple(map(prefix, (manifest.generation, *manifest.unfinished)))
     connection.drop([name for name in names if not name.startswith(kept)])
     backend.row_cache.keep_only(manifest.generation)
-    is_done = manifest.leftovers and not manifest.task
+    is_done = manifest.leftovers and not manifest.frozen
     backend.adopt(control.follow(manifest, leftovers=False) if is_done else manifest)
-
-
-def _ledgers(backend: Backend, generation: str) -> Iterator[Ledger]:
-    for table in backend.tables(generation):
-        logs = ((row.id, LogId.of(row.id)) for row in table.scan())
-        named = {log.scope_key: id for id, log in logs if log and log.kind in ("commit", "checkpoint")}
-        for key, id in named.items():
-            # A worker that is tidying may have deleted the row, but it leaves a checkpoint.
-            rows = table.get([id]) or table.scan(codec.checkpoints_of(key), fields=True)
-            if (
-                not rows
-                or (one := backend.read_by_key(key, rows[0].fields["namespace"])).generation != generation
-            ):
-                raise _overtaken()
-            yield one
-
-
-def _copy_scope(
-    backend: Backend,
-    ledger: Ledger,
-    copy: Copy,
-    convert: Callable[[list[Entry]], list[Entry]] | None,
-    reusable: Sequence[str],
-    progress: "tqdm[Any]",
-) -> None:
-    ids = [row for line in ledger.lines.values() for row in line.rows]
-    for start in range(0, len(ids), STEP):
-        step, done = ids[start : start + STEP], dict[str, Version]()
-        for generation in reusable:
-            found = backend.fetch(replace(ledger, generation=generation), step)
-            done |= {id: version for id, version in found.items() if version.vectors is not None}
-        fetched = backend.fetch(ledger, [id for id in step if id not in done])
-        if convert:
-            converted = zip(fetched.items(), convert([v.entry for v in fetched.values()]), strict=True)
-            fetched = {id: Version(v.address, entry, entry.vectors) for (id, v), entry in converted}
-        copy.add(ledger.scope_key, (done | fetched).items())
-        progress.update(len(step))
-    # Other workers may hold scratch that a clear has voided, or be waiting to learn if a commit counted.
-    if ledger.lines or ledger.cleared or (backend.connection.shared and ledger.counted):
-        first = max(ledger.checkpoint, ledger.page - 1)
-        tokens = [token for page, tokens in ledger.counted.items() if page >= first for token in tokens]
-        copy.finish_scope(ledger, Receipt(ledger.generation, first, tokens))
-
-
-def _overtaken() -> StorageError:
-    return StorageError("Another process began to compact or re-embed the store, so this call gave way.")

@@ -101,6 +101,7 @@ class Attached(Remote):
     """The server of a folder. Its port is looked up on each reconnection, since a restart may change it."""
 
     folder: Path
+    answer_size = None
 
     def __init__(self, folder: Path, timeout: float) -> None:
         super().__init__(f"http://{LOOPBACK}", Access(), timeout)
@@ -132,10 +133,6 @@ class Attached(Remote):
             yield
             self.reserve(self._database.path.stat().st_size)
             self._database.scrub()
-
-    def may_be_compacting(self) -> bool:
-        with self._on_files():
-            return self._folder_lock.is_compacting()
 
     def wipe_spare_room(self, collection: str) -> None:
         with self._on_files():
@@ -173,7 +170,7 @@ class UserClient(Connection):
         self._given = client
         settings = self.run(lambda client: client.get_settings())
         if not settings.chroma_server_host:
-            self.write_size = EMBEDDED_WRITE
+            self.write_size, self.answer_size = EMBEDDED_WRITE, None
         on_folder = settings.is_persistent and not settings.chroma_server_host
         # Two engines on one folder lose data, whoever started them.
         self._folder_lock = FolderLock(Path(settings.persist_directory).resolve()) if on_folder else None

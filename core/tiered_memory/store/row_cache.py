@@ -6,18 +6,18 @@ A row never changes, and the log says which ones count. So a copy can be incompl
 import json
 import logging
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 from zipfile import BadZipFile
 
 import numpy as np
 
 from tiered_memory.errors import StorageError
 from tiered_memory.store.folder import require_room
-from tiered_memory.store.log import Ledger, new_token
+from tiered_memory.store.ledger import Ledger, new_token
 from tiered_memory.store.table import Row
 from tiered_memory.threads import pacer
 
@@ -39,32 +39,38 @@ class RowCache:
 
     def is_for(self, ledger: Ledger, rows: int) -> bool:
         """Whether so many of the scope's rows are worth reading from here, or adding."""
-        return self._root is not None and len(ledger.lines) >= _LARGE and rows >= _FEWEST
+        return self._root is not None and len(ledger.rows) >= _LARGE and rows >= _FEWEST
 
-    def get(self, ledger: Ledger, ids: Collection[str]) -> dict[str, Row]:
+    def get(self, ledger: Ledger) -> dict[str, Row]:
+        """It may hold rows that no longer count. If most are such, it is dropped, to be made again."""
         found: dict[str, Row] = {}
-        for ids_here, fields, texts, vectors in self._read(ledger, "ids", "fields", "texts", "vectors"):
-            found |= {row.id: row for row in map(Row, ids_here, fields, texts, vectors) if row.id in ids}
+        for file in pacer.paced(self._files(ledger, "*.npz")):
+            try:
+                with file.open("rb") as source, np.load(source) as arrays:
+                    ids, fields, texts = json.loads(arrays["columns"].tobytes())
+                    found.update(zip(ids, map(Row, ids, fields, texts, arrays["vectors"]), strict=True))
+            except (OSError, ValueError, KeyError, EOFError, BadZipFile, NotImplementedError):
+                with suppress(OSError):
+                    file.unlink()
+        self.discard(ledger, sum("0" in row.fields and id not in ledger.rows for id, row in found.items()))
         return found
 
-    def ids(self, ledger: Ledger) -> list[str]:
-        return [id for (ids,) in self._read(ledger, "ids") for id in ids]
-
-    def add(self, ledger: Ledger, rows: Iterable[Row]) -> None:
-        assert self._root is not None
+    def add(self, ledger: Ledger, rows: Sequence[Row]) -> None:
+        if self._root is None or not self.is_for(ledger, len(rows)):
+            return
         folder, whole = self._root / ledger.generation, (row for row in rows if row.vector is not None)
         try:
             # In this order, a compaction removes the folder either after our files or before we can add any.
             folder.mkdir(parents=True, exist_ok=True)
             if self._is_current(ledger.generation):
                 for batch in pacer.paced(iter(lambda: list(islice(whole, _MOST)), [])):
-                    _write(folder / f"{ledger.scope_key}.{new_token()}", batch)
+                    _write(folder / f"{ledger.key}.{new_token()}", batch)
         except (OSError, StorageError) as error:
             logger.info("A scope's rows could not be cached, so it will load more slowly: %s", error)
 
     def discard(self, ledger: Ledger, dead: int) -> None:
         """Drop the scope's files, if `dead` rows are so many that most of the files' room is wasted."""
-        for file in self._files(ledger, "*") if dead >= max(len(ledger.lines), _FEWEST) else ():
+        for file in self._files(ledger, "*") if dead >= max(len(ledger.rows), _FEWEST) else ():
             with suppress(OSError):
                 file.unlink()
 
@@ -77,24 +83,14 @@ class RowCache:
                     raise StorageError(f"Cannot remove {folder}, which may hold deleted memories. Delete it.")
 
     def _files(self, ledger: Ledger, ending: str) -> list[Path]:
-        pattern = f"{ledger.generation}/{ledger.scope_key}.{ending}"
+        pattern = f"{ledger.generation}/{ledger.key}.{ending}"
         return list(self._root.glob(pattern)) if self._root else []
-
-    def _read(self, ledger: Ledger, *names: str) -> Iterator[list[Any]]:
-        for file in pacer.paced(self._files(ledger, "*.npz")):
-            try:
-                with file.open("rb") as source, np.load(source) as arrays:
-                    yield [arrays[n] if n == "vectors" else json.loads(arrays[n].tobytes()) for n in names]
-            except (OSError, ValueError, KeyError, EOFError, BadZipFile, NotImplementedError):
-                with suppress(OSError):
-                    file.unlink()
 
 
 def _write(unfinished: Path, rows: list[Row]) -> None:
     *columns, vectors = zip(*rows, strict=True)
-    ids, fields, texts = (np.frombuffer(json.dumps(column).encode(), np.uint8) for column in columns)
-    matrix = np.stack(vectors)
-    require_room(unfinished.parent, 2 * (fields.nbytes + texts.nbytes + matrix.nbytes))
+    text, matrix = np.frombuffer(json.dumps(columns).encode(), np.uint8), np.stack(vectors)
+    require_room(unfinished.parent, 2 * (text.nbytes + matrix.nbytes))
     with unfinished.open("wb") as file:
-        np.savez(file, ids=ids, fields=fields, texts=texts, vectors=matrix)
+        np.savez(file, columns=text, vectors=matrix)
     unfinished.rename(f"{unfinished}.npz")

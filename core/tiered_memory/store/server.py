@@ -11,7 +11,7 @@ from tiered_memory.store.control import CONTROL, FORMAT_ROW
 from tiered_memory.store.folder import Folder
 from tiered_memory.store.internals import run_server
 from tiered_memory.store.remote import LOOPBACK
-from tiered_memory.store.table import Table
+from tiered_memory.store.table import EVERYTHING, Table
 
 
 def serve(folder: str | os.PathLike[str], port: int = 0, on_ready: Callable[[str], None] = print) -> None:
@@ -30,7 +30,7 @@ def _repair(connection: Folder) -> None:
     """Only an embedded engine can mend a damaged index, and any read of one sets that off."""
     for name in connection.collections():
         if name.startswith(CONTROL):
-            Table(connection, name).get([FORMAT_ROW], vectors=True)
+            Table(connection, name).get([FORMAT_ROW], EVERYTHING)
 
 
 def _free_port(port: int) -> int:

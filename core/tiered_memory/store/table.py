@@ -1,7 +1,8 @@
-"""Reading and writing one collection, a page at a time, at any size."""
+"""Reading and writing one collection, at any size. Nothing here relies on the order of Chroma's answers."""
 
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from operator import methodcaller
 from typing import Any, Final, NamedTuple
 
@@ -13,11 +14,16 @@ from tiered_memory.entry import Vectors
 from tiered_memory.store.connection import Connection
 from tiered_memory.threads import pacer
 
+IDS: Final = ()
+FIELDS: Final = ("metadatas",)
+TEXTS: Final = (*FIELDS, "documents")
+EVERYTHING: Final = (*TEXTS, "embeddings")
+
 _LOST_VECTOR: Final = re.compile("Error finding id|Error getting embedding")
 _DISK_FACTOR: Final = 8  # a text is also in Chroma's queue, its full-text index and the journal
 _ROW_CHARACTERS: Final = 4_000  # a row with this many takes as long to write as two rows
-_OVERLAP: Final = 10
-WHOLE_ANSWER: Final = 32  # a server may cut an answer short, but not to fewer rows than this
+_PLACES: Final = 2**31  # distributed Chroma compares integers in 32 bits
+_SPLIT: Final = 8
 
 
 class Row(NamedTuple):
@@ -27,8 +33,19 @@ class Row(NamedTuple):
     vector: Vectors | None = None
 
 
+class Answer(NamedTuple):
+    rows: list[Row]
+    is_whole: bool = True
+    collection: Hashable = None  # tells it from another that has had its name. None if there is none
+
+
+def place(name: str, *, last: bool = False) -> dict[str, int]:
+    """The field by which a scan divides rows. It reads those that are `last` with or after all others."""
+    return {"place": zlib.crc32(name.encode()) // 4 + last * _PLACES // 2}
+
+
 class Table:
-    """A missing collection reads as empty. Rows are added and deleted, and never changed."""
+    """A missing collection reads as empty."""
 
     def __init__(self, connection: Connection, name: str) -> None:
         self._connection, self.name = connection, name
@@ -36,83 +53,79 @@ class Table:
     def create(self) -> None:
         self._connection.use(self.name, lambda collection: None, create=True)
 
-    def page(
-        self, where: Any, offset: int, limit: int | None, *, fields: bool = True
-    ) -> tuple[Hashable, list[Row]]:
-        """The collection's identity, or None if it is missing, and rows in the order they were added."""
+    def find(self, where: Any, include: Sequence[str] = FIELDS) -> Answer:
+        """In one request, and so as of one moment."""
+        return self._ask(include, where=where, limit=self._connection.answer_size)
 
-        def get(collection: Collection) -> tuple[Hashable, Any]:
-            include: list[Any] = ["metadatas"] if fields else []
-            return collection.id, collection.get(where=where, limit=limit, offset=offset, include=include)
-
-        identity, page = self._connection.use(self.name, get) or (None, None)
-        return identity, _rows(page)
-
-    def scan(self, where: Any = None, *, fields: bool = False) -> list[Row]:
-        """Every row that matches and exists throughout, in the order they were added."""
-        if not self._connection.shared:
-            return self.page(where, 0, None, fields=fields)[1]
+    def scan(self, where: Any, include: Sequence[str] = IDS) -> list[Row]:
+        """Every row that matches and exists throughout. An answer that is cut short is asked for in parts."""
         found: dict[str, Row] = {}
-        offset = 0
-        while True:
-            rows = self.page(where, offset, self._connection.read_size, fields=fields)[1]
-            # Pages overlap. If this one does not, so many rows were deleted that we would skip some.
-            if offset and not (rows and rows[0].id in found):
-                offset = max(offset - self._connection.read_size // 2, 0)
-                continue
-            found.update((row.id, row) for row in rows)
-            if len(rows) < WHOLE_ANSWER:
-                return list(found.values())
-            offset += len(rows) - _OVERLAP
 
-    def get(self, ids: Sequence[str], *, texts: bool = False, vectors: bool = False) -> list[Row]:
+        def visit(start: int, size: int) -> None:
+            bounds = [{"place": {"$gte": start}}, {"place": {"$lte": start + size - 1}}]
+            answer = self.find(where if size == _PLACES else {"$and": [where, *bounds]}, include)
+            found.update((row.id, row) for row in answer.rows)
+            if not answer.is_whole and size > 1:
+                for part in range(start, start + size, step := max(size // _SPLIT, 1)):
+                    visit(part, step)
+
+        visit(0, _PLACES)
+        return list(found.values())
+
+    def get(self, ids: Sequence[str], include: Sequence[str] = FIELDS) -> list[Row]:
         """The rows that exist. One whose vector was lost in a crash comes without it."""
         found: list[Row] = []
         size = self._connection.read_size
         for start in range(0, len(ids), size):
             wanted = list(ids[start : start + size])
-            # A server may cut a page short, so only an empty answer means that the rest do not exist.
-            while wanted and (rows := self._get(wanted, texts, vectors)):
-                found += rows
-                given = {row.id for row in rows}
-                wanted = [id for id in wanted if id not in given]
+            while wanted:
+                answer = self._ask(include, ids=wanted)
+                found += answer.rows
+                given = {row.id for row in answer.rows}
+                wanted = [] if answer.is_whole else [id for id in wanted if id not in given]
         return found
 
-    def add(self, rows: Iterable[Row]) -> bool:
+    def add(self, rows: Iterable[Row], on_added: Callable[[int], object] | None = None) -> bool:
         """Add rows in order, leaving alone those that exist. False if the collection is missing."""
-        return all(self.add_at_once(batch) for batch in pacer.paced(self._batches(rows)))
+        for batch in pacer.paced(self._batches(rows)):
+            ids, _, texts, vectors = map(list, zip(*batch, strict=True))
+            matrix, placed = np.stack(vectors), [place(row.id) | row.fields for row in batch]
+            self._connection.reserve(sum(map(_characters, batch)) * _DISK_FACTOR + matrix.nbytes * 3)
+            if not self._write("add", ids=ids, embeddings=matrix, metadatas=placed, documents=texts):
+                return False
+            if on_added:
+                on_added(len(batch))
+        return True
 
-    def add_at_once(self, rows: Sequence[Row]) -> bool:
-        """In one atomic request."""
-        ids, fields, texts, vectors = map(list, zip(*rows, strict=True))
-        matrix = np.stack(vectors)
-        self._connection.reserve(sum(map(_characters, rows)) * _DISK_FACTOR + matrix.nbytes * 3)
-
-        def add(collection: Collection) -> bool:
-            collection.add(ids=ids, embeddings=matrix, metadatas=fields, documents=texts)
-            return True
-
-        return bool(self._connection.use(self.name, add, writes=True))
+    def update(self, fields: dict[str, dict[str, Any]]) -> None:
+        """Set further fields, by id. Only a migration changes a row."""
+        self._write("update", ids=list(fields), metadatas=list(fields.values()))
 
     def delete(self, ids: Sequence[str]) -> None:
         size = self._connection.write_size
         for start in pacer.paced(range(0, len(ids), size)):
             batch = list(ids[start : start + size])
             self._connection.reserve(1_000 * len(batch))
-            self._connection.use(self.name, methodcaller("delete", ids=batch), writes=True)
+            self._write("delete", ids=batch)
 
-    def _get(self, ids: list[str], texts: bool, vectors: bool) -> list[Row]:
-        include: list[Any] = ["metadatas", "documents"] if texts else ["metadatas"]
+    def _write(self, verb: str, **arguments: Any) -> bool:
+        write = methodcaller(verb, **arguments)
+        return bool(self._connection.use(self.name, lambda collection: [write(collection)], writes=True))
 
-        def get(collection: Collection) -> Any:
-            try:
-                return collection.get(ids, include=[*include, "embeddings"] if vectors else include)
-            except InternalError as error:
-                if not _LOST_VECTOR.search(str(error)):
-                    raise
-                return collection.get(ids, include=include)
+    def _ask(self, include: Sequence[Any], **which: Any) -> Answer:
+        def get(collection: Collection) -> Answer:
+            for _ in range(2):  # a row that is deleted just then also seems to have lost its vector
+                try:
+                    rows = _rows(collection.get(**which, include=list(include)))
+                    break
+                except InternalError as error:
+                    if not _LOST_VECTOR.search(str(error)):
+                        raise
+            else:
+                rows = _rows(collection.get(**which, include=list[Any](TEXTS)))
+            return Answer(rows, self._connection.is_whole(len(rows)), collection.id)
 
-        return _rows(self._connection.use(self.name, get))
+        return self._connection.use(self.name, get) or Answer([])
 
     def _batches(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
         batch: list[Row] = []
@@ -128,8 +141,6 @@ class Table:
 
 
 def _rows(page: Any) -> list[Row]:
-    if not page:
-        return []
     missing = [None] * len(page["ids"])
     found = page["embeddings"]
     matrix = missing if found is None or len(found) != len(missing) else np.asarray(found, np.float32)
