@@ -514,6 +514,7 @@ class TieredMemory:
         scheduler.add(self._chore)
         weakref.finalize(self, scheduler.retire, self._chore).atexit = False  # a notebook cell, run again
         self._held = engine
+        upkeep.check_inherited_vectors(engine)
 
     def _engine(self) -> Engine:
         if self._held.closed:

@@ -1,10 +1,13 @@
-"""Sharing a process with other threads: async twins of methods, and long work that gives way."""
+"""Sharing a process with other threads: async twins of methods, long work that gives way, and forks."""
 
 import asyncio
 import functools
+import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import ContextDecorator
 from typing import Any, Concatenate, Final, Generic, ParamSpec, TypeVar
 
 Owner = TypeVar("Owner")
@@ -14,6 +17,7 @@ Result = TypeVar("Result")
 _SPELL: Final = 0.01  # seconds of work before giving way
 _LONGEST_PAUSE: Final = 0.04
 _RECENTLY: Final = 2.0
+_FORK_PATIENCE: Final = 5.0
 
 
 class once(Generic[Owner, Result]):
@@ -66,4 +70,41 @@ class Pacer:
             yield item
 
 
-pacer = Pacer()
+class Unforked(ContextDecorator):
+    """Marks work that multiplies matrices. A fork waits until no other thread is within such work.
+
+    OpenBLAS stops its threads before a fork, and hangs both processes if they are in the middle of a product.
+    """
+
+    def __init__(self) -> None:
+        self._within: Counter[int] = Counter()
+        self._forks, self._changed = 0, threading.Condition()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=self._close, after_in_parent=self._open, after_in_child=self._reset)
+
+    def __enter__(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._forks or threading.get_ident() in self._within)
+            self._within[threading.get_ident()] += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._changed:
+            self._within -= Counter([threading.get_ident()])
+            self._changed.notify_all()
+
+    def _close(self) -> None:
+        with self._changed:
+            self._forks += 1
+            # Work that takes longer is waiting for a server, or for the thread that forks.
+            self._changed.wait_for(lambda: self._within.keys() <= {threading.get_ident()}, _FORK_PATIENCE)
+
+    def _open(self) -> None:
+        with self._changed:
+            self._forks -= 1
+            self._changed.notify_all()
+
+    def _reset(self) -> None:
+        self._within, self._forks, self._changed = Counter(), 0, threading.Condition()
+
+
+pacer, unforked = Pacer(), Unforked()

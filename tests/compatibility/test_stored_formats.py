@@ -2,7 +2,8 @@ import pytest
 
 from tests.compatibility.archives import assert_whole, unpack
 from tests.support import texts
-from tiered_memory import StorageError
+from tiered_memory import Settings, StorageError
+from tiered_memory.models.embedder import as_embedder
 from tiered_memory.store import control
 
 
@@ -26,6 +27,28 @@ def test_a_released_store_opens_whole_and_takes_writes(released, open_memory, ca
     ]
     assert memory.remember("User is allergic to shellfish.", scope="ana").reinforcements == 2
     assert caplog.text == ""  # nothing had to be repaired or embedded again
+
+
+def test_vectors_that_lack_their_models_prompt_are_made_again_once(tmp_path, clock, open_memory):
+    class Prompted:
+        """The model that built the store, had the first release heeded its prompt."""
+
+        model_name, plain = "Xenova/all-MiniLM-L6-v2", as_embedder("Xenova/all-MiniLM-L6-v2")
+
+        def encode_document(self, texts):
+            embedded.extend(texts)
+            return self.plain.documents([f"passage: {text}" for text in texts])
+
+        encode_query = encode_document
+
+    released, fact = unpack(1, tmp_path, clock), "User is allergic to shellfish."
+    for is_first in True, False:
+        embedded, settings = [], Settings(notice_facts=False)
+        with open_memory(released / "store", embedder=(model := Prompted()), settings=settings) as memory:
+            assert (fact in embedded) == is_first
+            [found] = [r for r in memory.records(scope="ana", embedding=True) if r.text == fact]
+            assert found.embedding == pytest.approx(model.encode_document([fact])[0], abs=1e-5)
+            assert_whole(memory, released)
 
 
 def test_a_released_export_imports_whole(released, open_memory):

@@ -82,7 +82,7 @@ def test_another_failure_is_not_tried_again_with_fewer_texts():
     assert calls == [20]
 
 
-def test_a_sentence_transformer_is_asked_with_its_prompts_unless_the_store_was_built_without():
+def test_a_sentence_transformer_is_asked_with_its_prompts():
     class Model:
         tokenizer = None
 
@@ -98,8 +98,6 @@ def test_a_sentence_transformer_is_asked_with_its_prompts_unless_the_store_was_b
     embedder, plain = as_embedder(Model()), as_embedder(bag_of_words)
     assert embedder.query(FACT) == pytest.approx(plain.query(f"question: {FACT}"))
     assert embedder.documents([FACT]) == pytest.approx(plain.documents([f"passage: {FACT}"]))
-    with pytest.warns(UserWarning, match="reembed"):
-        assert embedder.for_store(plain.fingerprint()).query(FACT) == pytest.approx(plain.query(FACT))
 
 
 def test_a_missing_model_is_an_error_until_it_appears(open_memory, tmp_path):

@@ -164,31 +164,3 @@ def test_prompts_are_used_however_the_folder_is_named(model, name, files, query,
 def test_a_prompt_can_be_left_out_of_the_pooling(model):
     folder = model(prompts(prompts={"query": "ask this: "}) | pooling(include_prompt=False))
     assert as_embedder(folder).query(TEXT) == unit(Transformer(folder)(f"ask this: {TEXT}")[4:].mean(0))
-
-
-READ_WRONGLY = [
-    ("model", pooling(pooling_mode="cls"), {}),
-    ("model", pooling(pooling_mode_cls_token=True), {}),  # from a cache that lacked this file
-    ("model", dense(), {}),
-    ("model", {"modules.json": modules("Pooling", "LSTM")}, {}),
-    ("model", {}, {"hidden_act": "relu"}),
-    ("e5-small", {}, {}),
-]
-
-
-@pytest.mark.parametrize(("name", "files", "config"), READ_WRONGLY)
-def test_a_store_built_on_the_first_releases_vectors_keeps_to_them(model, name, files, config):
-    first_release = as_embedder(
-        model(name="plain")
-    )  # it ran each of these as a plain BERT, and took the mean
-    with pytest.warns(UserWarning, match="earlier release.*reembed"):
-        embedder = as_embedder(f"{model(files, name, **config)}/").for_store(first_release.fingerprint())
-    assert embedder.query(TEXT) == pytest.approx(first_release.query(TEXT))
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_store_with_the_right_vectors_or_another_models_gets_no_earlier_reading(model):
-    embedder = as_embedder(model(pooling(pooling_mode="cls")))
-    assert embedder.for_store(embedder.fingerprint().astype(np.float16)) is embedder
-    assert embedder.for_store(-embedder.fingerprint()) is None
-    assert embedder.for_store(np.ones(3, np.float32)) is None

@@ -24,7 +24,7 @@ from tiered_memory.entry import Address, Entry, to_micros, utc_offset
 from tiered_memory.errors import EmbedderMismatchError, InvalidInputError, MemoryNotFoundError, StorageError
 from tiered_memory.events import Event, EventKind
 from tiered_memory.filters import Filter
-from tiered_memory.models.embedder import Embedder
+from tiered_memory.models.embedder import Embedder, same_embedder
 from tiered_memory.models.reranker import Reranker
 from tiered_memory.models.tokens import TokenCounter
 from tiered_memory.notes import BeforeWrite
@@ -33,7 +33,7 @@ from tiered_memory.settings import Settings
 from tiered_memory.store.backend import Sent
 from tiered_memory.store.control import EmbedderMark
 from tiered_memory.store.location import Location
-from tiered_memory.threads import pacer
+from tiered_memory.threads import pacer, unforked
 
 logger = logging.getLogger(__name__)
 
@@ -148,6 +148,7 @@ class Engine:
             searchable,
         )
 
+    @unforked
     def _searchable(self, scope: Scope, contents: Contents) -> Contents:
         def complete(entries: list[Entry]) -> list[Entry]:
             if lost := sum(entry.vectors is None for entry in entries):
@@ -221,6 +222,7 @@ class Engine:
     ) -> Commit:
         clock, shared, took = self.clock(), self.store.backend.connection.shared, 0.0
 
+        @unforked
         def attempt(*, fresh: bool) -> Commit | None:
             nonlocal vectorizer
             snapshot = self._snapshot(scope, to_micros(clock), fresh=fresh)
@@ -285,7 +287,7 @@ class Engine:
     # The embedder
 
     def embedder(self, generation: str, *, record: bool = False) -> Embedder:
-        """Ours, as it made that generation's vectors. With `record`, a store that has none takes it."""
+        """Ours, if it made that generation's vectors. With `record`, a store that has none takes it."""
         if (recognised := self._recognised) and recognised[0] == generation:
             return recognised[1]
         control, given = self.store.backend.control, self.embedders[0]
@@ -294,8 +296,8 @@ class Engine:
             theirs = control.embedder(generation, first=EmbedderMark(given.name, given.fingerprint()))
         if theirs is None:
             return self.options.embedder
-        for candidate in reversed(self.embedders):
-            if embedder := candidate.for_store(theirs.fingerprint):
+        for embedder in reversed(self.embedders):
+            if same_embedder(embedder.fingerprint(), theirs.fingerprint):
                 if generation == self.store.backend.manifest.generation:
                     self.options.embedder, self._recognised = embedder, (generation, embedder)
                 return embedder

@@ -109,6 +109,21 @@ def reembed(engine: Engine, embedder: Embedder, *, progress: bool) -> int:
     return count
 
 
+def check_inherited_vectors(engine: Engine) -> None:
+    """The first release made some models' vectors wrongly. Such a store is embedded again, once."""
+    backend, embedder = engine.store.backend, engine.options.embedder
+    manifest = backend.manifest
+    try:
+        if manifest.inherited and (mark := backend.control.embedder(manifest.generation)):
+            if was_misread := embedder.was_misread(*mark):
+                logger.warning("Embedding the store again, since an earlier release misread %s.", mark.name)
+                reembed(engine, embedder, progress=False)
+            elif was_misread is False and not manifest.frozen:
+                backend.adopt(backend.control.follow(manifest, inherited=False))
+    except TieredMemoryError as error:  # a call that needs the embedder raises if this matters
+        logger.info("The store's vectors are left for the next opening to check: %s", error)
+
+
 def _with_work(engine: Engine, thoroughly: bool) -> Iterator[Address]:
     """The scopes in which a rule may apply, found without loading the others. Scratch is fragile: first."""
     namespace, now = engine.options.namespace, engine.now()

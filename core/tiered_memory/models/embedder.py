@@ -5,10 +5,8 @@ import math
 import os
 import re
 import threading
-import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from types import MethodType
 from typing import Any, Protocol, TypeAlias
 
@@ -19,13 +17,14 @@ from tiered_memory.errors import InvalidInputError, ModelError
 from tiered_memory.models import hub, sentence
 from tiered_memory.models.calibration import Calibration
 from tiered_memory.models.hub import Lazy
+from tiered_memory.threads import unforked
 
 DEFAULT_MODEL = hub.DEFAULT_MODEL
 _BATCH = 32  # the most that Text Embeddings Inference takes in one request, by default
 # How servers that take fewer say so.
 _TOO_MANY = re.compile(r"\b413\b|batch|too large|too many (inputs|texts)", re.IGNORECASE)
 # Squared distances between fingerprints. The second is a cosine of 0.97, which allows for quantisation.
-_IDENTICAL, _SAME_MODEL = 1e-5, 0.06
+_SAME_VECTORS, _SAME_MODEL, _OTHER_PROMPT = 0.005, 0.06, 0.8
 # Every store holds this sentence's vector, so it can never change.
 _FINGERPRINT = (
     "On Tuesday 14 March, Ana cooked rice for her two brothers and then fixed a bug in the billing code."
@@ -51,7 +50,7 @@ EmbedderLike: TypeAlias = (
 class Embedder:
     """Checks and normalises what a model returns. A vector of zeros stays so, and is similar to nothing.
 
-    `earlier` gives the same model as our first release ran it, for the stores that were built then.
+    `misread_by` is how far off our first release may have been, which ignored some of what a model declares.
     """
 
     def __init__(
@@ -59,12 +58,12 @@ class Embedder:
         name: str,
         documents: _Embed,
         query: Callable[[str], Any] | None = None,
-        earlier: Callable[[], list["Embedder"]] = list,
+        misread_by: float = 0,
     ) -> None:
         self.name = name
         self._documents = documents
         self._queries: _Embed = (lambda texts: [query(text) for text in texts]) if query else documents
-        self._earlier = Lazy(earlier)
+        self._misread_by = misread_by
         self._batch = _BATCH
         self._size: int | None = None
         self._fingerprint: Vectors | None = None
@@ -88,29 +87,12 @@ class Embedder:
                 self._fingerprint = self.documents([_FINGERPRINT])[0]
             return self._fingerprint
 
-    def for_store(self, fingerprint: Vectors) -> "Embedder | None":
-        """The embedder to use on a store with this fingerprint, or None if another model built it.
-
-        It is this one, unless our first release built the store and read the model wrongly. New vectors must
-        then be made as the stored ones were.
-        """
-        distances: dict[Embedder, float] = {}
-        try:
-            distances[self] = _distance(self.fingerprint(), fingerprint)
-        except ModelError:  # perhaps a model that we now refuse
-            if not (distances := self._earlier_distances(fingerprint)):
-                raise
-        else:
-            if distances[self] > _IDENTICAL:
-                distances |= self._earlier_distances(fingerprint)
-        nearest = min(distances, key=distances.__getitem__)
-        if nearest is not self:
-            warnings.warn(
-                f"This store was built by an earlier release, which ignored part of how {self.name} makes "
-                "its vectors. It works as it did. For better recall, call reembed() with the model once.",
-                stacklevel=2,
-            )
-        return nearest if distances[nearest] <= _SAME_MODEL else None
+    def was_misread(self, name: str, fingerprint: Vectors) -> bool | None:
+        """Whether an earlier release made that fingerprint with this model, but wrongly. None if unknown."""
+        if not self._misread_by or name != self.name:
+            return None
+        distance = _distance(self.fingerprint(), fingerprint)
+        return distance > _SAME_VECTORS if distance <= self._misread_by else None
 
     def calibration(self) -> Calibration:
         """How similar this embedder finds unrelated texts."""
@@ -118,13 +100,6 @@ class Embedder:
             if self._calibration is None:
                 self._calibration = Calibration.measure(self.queries, self.documents)
             return self._calibration
-
-    def _earlier_distances(self, fingerprint: Vectors) -> dict["Embedder", float]:
-        """Of the earlier readings that could have built the store."""
-        with suppress(ModelError):
-            distances = {each: _distance(each.fingerprint(), fingerprint) for each in self._earlier()}
-            return {each: distance for each, distance in distances.items() if distance <= _SAME_MODEL}
-        return {}
 
     def _in_batches(self, embed: _Embed, texts: Sequence[str]) -> Vectors:
         """A batch that the server finds too large is halved, and the size that it takes is kept."""
@@ -141,6 +116,7 @@ class Embedder:
                 done, self._batch = done + len(batch), size
         return np.concatenate(parts) if parts else np.empty((0, self._size or 0), np.float32)
 
+    @unforked
     def _embed(self, embed: _Embed, texts: list[str]) -> Vectors:
         count = len(texts)
         try:
@@ -202,16 +178,9 @@ def as_embedder(source: "EmbedderLike | None") -> Embedder:
 def _named(name: str) -> Embedder:
     if not name.strip():
         raise InvalidInputError("embedder is blank. Pass a model name or a folder, or None for the default.")
-
-    def earlier() -> list[Embedder]:
-        return [
-            Embedder(name, functools.partial(_each, model.document), model.query)
-            for model in sentence.load_as_first_release(name)
-        ]
-
     model = Lazy(lambda: sentence.load(name))
     return Embedder(
-        name, lambda texts: _each(model().document, texts), lambda text: model().query(text), earlier
+        name, lambda texts: _each(model().document, texts), lambda text: model().query(text), math.inf
     )
 
 
@@ -241,7 +210,7 @@ def _wrap(source: Any) -> Embedder:
                 name,
                 lambda texts: source.encode_document(texts),
                 lambda text: source.encode_query([text])[0],
-                lambda: [Embedder(name, lambda texts: source.encode(texts))],
+                _OTHER_PROMPT,
             )
         if hasattr(source, "encode") and hasattr(source, "tokenizer"):
             return Embedder(name, lambda texts: source.encode(texts))

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 from tiered_memory.entry import Vectors
 from tiered_memory.errors import ModelError
 from tiered_memory.models.hub import POOLING, SAFETENSORS, model_folder, settings
-from tiered_memory.models.transformer import ACTIVATIONS, PLAIN_BERT, Layer, Transformer, loading
+from tiered_memory.models.transformer import ACTIVATIONS, Layer, Transformer, loading
 
 # Each takes the tokens' vectors and their positions, counted from 1.
 _POOLINGS: Final[Mapping[str, Callable[[Vectors, range], Any]]] = {
@@ -91,26 +91,6 @@ def load(name: str) -> SentenceModel:
             size=declared.get("truncate_dim"),
             transformer=Transformer(folder),
         )
-
-
-def load_as_first_release(name: str) -> list[SentenceModel]:
-    """The ways in which our first release may have read the model. Stores built then hold such vectors.
-
-    It knew one pooling flag and no layers, and it trusted a cache that lacked the pooling or the prompts.
-    """
-    with loading(name):
-        folder = model_folder(name, declarations=False)
-        transformer = Transformer(folder, PLAIN_BERT)
-        pooling = "cls" if settings(folder, POOLING).get("pooling_mode_cls_token") else "mean"
-        declared = settings(folder, "config_sentence_transformers.json").get("prompts") or {}
-    prompts = declared.get("query") or "", declared.get("document", declared.get("passage")) or ""
-    if re.search(r"\be5-", os.path.basename(name)):
-        prompts = _E5_PROMPTS
-    return [
-        SentenceModel(transformer, each, [mode])
-        for mode in dict.fromkeys([pooling, "mean"])
-        for each in dict.fromkeys([prompts, ("", "")])
-    ]
 
 
 def _modules(folder: Path) -> tuple[Mapping[str, Any], list[Layer]]:

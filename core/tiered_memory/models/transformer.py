@@ -16,7 +16,7 @@ from tiered_memory.errors import ModelError
 from tiered_memory.models.hub import settings, weights_file
 
 MAX_TOKENS: Final = 256
-PLAIN_BERT: Final = {"hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False}
+_PLAIN_BERT: Final = {"hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False}
 
 Layer: TypeAlias = Callable[[Vectors], Vectors]
 _Network: TypeAlias = Callable[[NDArray[np.int64], NDArray[np.int64]], Vectors]
@@ -53,8 +53,8 @@ def loading(name: str) -> Iterator[None]:
 class Transformer:
     """Runs one text at a time: an int8 model's output shifts with its batch, and padding is wasted work."""
 
-    def __init__(self, folder: Path, overrides: Mapping[str, Any] | None = None) -> None:
-        weights, config = weights_file(folder), {**settings(folder, "config.json"), **(overrides or {})}
+    def __init__(self, folder: Path) -> None:
+        weights, config = weights_file(folder), settings(folder, "config.json")
         if weights is None:
             raise ModelError("it has neither an ONNX build nor BERT weights in model.safetensors")
         # RoBERTa and its kin keep two positions for themselves.
@@ -114,7 +114,7 @@ class _Bert:
     """BERT's forward pass in numpy, so that a model published without an ONNX build runs without torch."""
 
     def __init__(self, weights: Path, config: Mapping[str, Any]) -> None:
-        for key, usual in PLAIN_BERT.items():
+        for key, usual in _PLAIN_BERT.items():
             if config.get(key, usual) not in (ACTIVATIONS if key == "hidden_act" else [usual]):
                 raise ModelError(f"its {key} is {config[key]!r}, which we run only from an ONNX build")
         self._activate = ACTIVATIONS[config.get("hidden_act", "gelu")]
