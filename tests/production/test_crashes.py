@@ -20,7 +20,7 @@ def flushed(tmp_path_factory):
 
 
 def test_kills_lose_nothing():
-    totals = kills.run(4, longest_life=1)
+    totals = kills.run(3, most_requests=20)
     assert totals["checked"] > 0
     assert kills.faults(totals) == 0
 

@@ -114,6 +114,26 @@ def test_a_child_cannot_hang_on_a_folder_that_its_parent_has_closed(folder):
     assert re.search(r"forked.*spawn.*\nexit 0", run_python(code, folder).stdout)
 
 
+def test_a_fork_waits_for_another_threads_matrix_product():
+    code = """
+        import functools, signal, threading
+        signal.alarm(100)
+        memory = TieredMemory(embedder=functools.partial(bag_of_words, size=2_048))
+        memory.remember([f"note {number}" for number in range(600)])  # enough for BLAS to use its threads
+        def recall():
+            while True:
+                memory.recall("note 3"), has_recalled.set()
+        has_recalled = threading.Event()
+        threading.Thread(target=recall, daemon=True).start()
+        has_recalled.wait()
+        for number in range(60):
+            time.sleep(number % 5 / 1_000)
+            os.waitpid(os.fork() or os._exit(0), 0)
+        has_recalled.clear(), has_recalled.wait(), os._exit(0)
+    """
+    assert run_python(code).returncode == 0
+
+
 def test_use_after_fork_works_on_a_server_and_raises_elsewhere(server, folder):
     code = """
         import signal

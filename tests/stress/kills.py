@@ -19,6 +19,7 @@ from tqdm import tqdm
 
 from tests.support import bag_of_words
 from tiered_memory import ALL_SCOPES, Settings, TieredMemory
+from tiered_memory.store.folder import Folder
 
 KILLS_A_FOLDER = 8
 SCOPES = ["ana", "ben", "cy"]
@@ -35,8 +36,10 @@ def text_of(id):
 
 
 def work(folder, life, pipe):
-    """Says what it is about to do, and then what was acknowledged."""
+    """Says what it is about to do, each request that it makes, and then what was acknowledged."""
     chance, numbers = random.Random(life), count()
+    use = Folder.use
+    Folder.use = lambda *args, **options: pipe.send(("request", [])) or use(*args, **options)
     pipe.send(("doing", "opening"))
     memory = open_store(folder)
     while True:
@@ -95,7 +98,7 @@ class Repairs(logging.Handler):
         self.count += record.getMessage().startswith("Repairing")
 
 
-def kill_repeatedly(lives, longest_life):
+def kill_repeatedly(lives, most_requests):
     """One folder, and a process on it for each number in `lives`."""
     processes, chance, totals = multiprocessing.get_context("forkserver"), random.Random(lives[0]), Counter()
     processes.set_forkserver_preload(["tiered_memory.memory", "tests.support"])
@@ -105,29 +108,33 @@ def kill_repeatedly(lives, longest_life):
             ours, theirs = processes.Pipe()
             (worker := processes.Process(target=work, args=(folder, life, theirs))).start()
             theirs.close()
-            _, doing = ours.recv()
-            time.sleep(chance.uniform(0, 0.15 if life == lives[0] else longest_life))
-            assert worker.is_alive(), "the worker failed before it was killed"
-            worker.kill()
-            worker.join()
+            # The first dies while it opens the folder. The others do once they have stored something.
+            is_counting = life == lives[0]
+            requests = chance.randint(1, 6 if is_counting else most_requests)
             with suppress(EOFError, OSError):
                 while True:
                     kind, news = ours.recv()
                     if kind == "doing":
                         doing = news
-                    else:
+                    elif kind != "request":
                         told[kind].update(news)
+                        is_counting |= kind == "stored"
+                    elif is_counting and not (requests := requests - 1):
+                        time.sleep(chance.uniform(0, 0.03))  # into the request, or just past it
+                        worker.kill()
+            worker.join()
+            assert requests <= 0, "the worker failed before it was killed"
             totals.update(["kills", f"killed while {doing}"])
             with ProcessPoolExecutor(1, processes) as pool:  # so that a crash in Chroma is reported
                 totals.update(pool.submit(inspect, folder, *told.values()).result())
     return totals
 
 
-def run(kills, seed=0, longest_life=1.5, jobs=1, progress=False):
+def run(kills, seed=0, most_requests=120, jobs=1, progress=False):
     lives, totals = range(seed * kills, (seed + 1) * kills), Counter()
     folders = [lives[start : start + KILLS_A_FOLDER] for start in range(0, kills, KILLS_A_FOLDER)]
     with ThreadPoolExecutor(jobs) as pool, tqdm(total=kills, unit="kill", disable=not progress) as bar:
-        for counts in pool.map(partial(kill_repeatedly, longest_life=longest_life), folders):
+        for counts in pool.map(partial(kill_repeatedly, most_requests=most_requests), folders):
             totals.update(counts)
             bar.update(counts["kills"])
     return totals

@@ -17,6 +17,7 @@ from tiered_memory.recall import search, weights
 from tiered_memory.recall.search import Block, Match, Scopes, Search, Source
 from tiered_memory.records import Context, Explanation, Hit, Hits, Miss
 from tiered_memory.text.dates import Calendar
+from tiered_memory.threads import unforked
 
 _MISSES = 5
 
@@ -35,6 +36,7 @@ class Query:
     timezone: tzinfo | None = None  # None leaves it to the store
 
 
+@unforked
 def recall(
     engine: Engine, query: Query, k: int, *, count_use: bool = True, snapshot: Snapshot | None = None
 ) -> list[Hit]:
@@ -44,6 +46,7 @@ def recall(
     return Hits(_hits(matches, query.address.scope, uses), scope_is_empty=snapshot.is_empty and not matches)
 
 
+@unforked
 def context(
     engine: Engine, query: Query, budget: int, k: int | None, snapshot: Snapshot | None = None
 ) -> Context:
@@ -55,6 +58,7 @@ def context(
     return _context(block, query.address.scope, uses, snapshot.is_empty, budget)
 
 
+@unforked
 def explain(engine: Engine, query: Query, budget: int, k: int | None) -> Explanation:
     snapshot, scope = engine.snapshot(query.address), query.address.scope
     block, selection = search.fit(*_prepare(engine, snapshot, query), budget, engine.options.count_tokens)
@@ -66,6 +70,7 @@ def explain(engine: Engine, query: Query, budget: int, k: int | None) -> Explana
     return Explanation.of(_context(block, scope, {}, snapshot.is_empty, budget), misses)
 
 
+@unforked
 def rank(
     engine: Engine,
     text: str,
@@ -91,6 +96,7 @@ def rank(
     ]
 
 
+@unforked
 def profile_of(engine: Engine, snapshot: Snapshot) -> Profile:
     return snapshot.index.profile(engine.options.embedder, noticed=engine.settings.notice_facts)
 

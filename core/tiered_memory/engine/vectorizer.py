@@ -11,7 +11,7 @@ from tiered_memory.entry import Entry, Span, Statement, Vectors
 from tiered_memory.facts import noticing
 from tiered_memory.models.embedder import Embedder
 from tiered_memory.text.passages import passage_texts, split
-from tiered_memory.threads import pacer
+from tiered_memory.threads import pacer, unforked
 
 _STEP: Final = 96
 
@@ -32,6 +32,7 @@ class Vectorizer:
         passages = (passage_texts(text, speaker, self._split(text)) for text, speaker in pacer.paced(said))
         self._embed([passage for own in passages for passage in own], progress)
 
+    @unforked
     def completed(self, entries: Sequence[Entry]) -> list[Entry]:
         """The entries with their vectors and statements. What they already have is kept."""
         passages = [

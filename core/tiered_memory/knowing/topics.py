@@ -21,6 +21,7 @@ from tiered_memory.facts.classifiers import classifiers
 from tiered_memory.knowing.exchanges import exchanges
 from tiered_memory.models.embedder import Embedder
 from tiered_memory.text.terms import names, stems, terms, words
+from tiered_memory.threads import unforked
 
 Column: TypeAlias = NDArray[np.float64]  # a number for each memory
 Features: TypeAlias = dict[str, Column]
@@ -30,6 +31,7 @@ _MOST_WORDS: Final = 80  # of the seeds, since each is embedded
 _TOPIC_CHARACTERS: Final = 1_000
 
 
+@unforked
 def about(engine: Engine, snapshot: Snapshot, topic: str, entries: Sequence[Entry]) -> set[str]:
     """The ids of those of `entries` that are about the topic."""
     if not entries:
