@@ -1,138 +1,180 @@
-"""How much of each request repeats the start of the one before, and so can be read from a provider's cache.
+"""How much of a chat's requests each provider would read from its cache, by the rule that it documents.
 
-A chat has 20 turns and a system prompt of 1,500 tokens, and each turn recalls other facts.
+A chat has 20 turns and a system prompt of 1,500 tokens, and each turn recalls other facts. The providers' own
+clients send the requests, to stand-ins on loopback.
 """
 
 import argparse
 import asyncio
 import os
-import re
-from collections.abc import Callable, Sequence
-from itertools import pairwise
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 from langchain.agents import create_agent
 from langchain_core.prompts import ChatPromptTemplate
 from langgraph.checkpoint.memory import InMemorySaver
-from llama_index.core.agent.workflow import FunctionAgent, ReActAgent
+from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.chat_engine import SimpleChatEngine
 
 import langchain_tiered_memory as lc
 import llama_index_tiered_memory as li
 from benchmarks.common import table
-from tests.adapters.models import LangChainModel, LlamaIndexModel, Script
+from tests.adapters import providers
+from tests.adapters.models import Script
 from tiered_memory import TieredMemory
 
-THINGS = re.findall(
-    r"\w+",
-    "bicycle kayak passport violin telescope camera tent laptop umbrella guitar "
-    "ladder drill suitcase helmet piano printer skateboard toolbox blender projector",
-)
+THINGS = [
+    *("bicycle", "kayak", "passport", "violin", "stove", "camera", "tent", "laptop", "umbrella", "guitar"),
+    *("ladder", "drill", "suitcase", "helmet", "piano", "printer", "sled", "toolbox", "blender", "projector"),
+]
 FACTS = [f"I keep my {thing} in locker {number}." for number, thing in enumerate(THINGS, 101)]
 MESSAGES = [f"In which locker do I keep my {thing}?" for thing in THINGS]
 SYSTEM = " ".join(f"Rule {number}: answer politely, and never guess." for number in range(137))
-SENTENCE = "Here is some further advice, set out at length."  # 11 tokens
-ANSWER = " ".join([SENTENCE] * 14)
-
+ANSWER = " ".join(["Here is some further advice, set out at length."] * 14)  # 154 tokens
 RECALLED = 3  # the facts are so alike that the default would recall them all, on every turn
+LEAST_CACHED = 1_024  # tokens
+CLAUDE, OLDER_GPT, NEWER_GPT = providers.CLAUDE, "gpt-4o", "gpt-5.6"
 
 Ask = Callable[[str], object]
+Count = Callable[[str], int]
 
 
-def plain_sdk(store: TieredMemory, script: Script, options: dict[str, Any]) -> Ask:
-    conversation = store.conversation(**options)
+class Prefix(NamedTuple):
+    """A request up to the end of one of its parts."""
+
+    text: str
+    is_marked: bool
+
+
+def prefixes(request: dict[str, Any]) -> Iterator[Prefix]:
+    text = ""
+    for message in [{"role": "system", "content": request.get("system", [])}, *request["messages"]]:
+        content = message["content"]
+        for part in [{"text": content}] if isinstance(content, str) else content:
+            text += f"\n{message['role']}: {part.get('text', '')}"
+            yield Prefix(text, bool(part.keys() & {"cache_control", "prompt_cache_breakpoint"}))
+
+
+def by_any_prefix(request: list[Prefix], cache: set[str], count: Count) -> int:
+    """OpenAI before GPT-5.6: the longest start that was sent before, in steps of 128 tokens."""
+    longest = max((os.path.commonprefix([request[-1].text, old]) for old in cache), key=len, default="")  # noqa: RUF071
+    cache.add(request[-1].text)
+    return count(longest) // 128 * 128
+
+
+def by_marks(request: list[Prefix], cache: set[str], count: Count, *, reach: int) -> int:
+    """Written at the last four marks, of which one ends the request. Read within `reach` parts of one."""
+    marks = [at for at, prefix in enumerate(request) if prefix.is_marked or prefix is request[-1]]
+    tried = (prefix.text for at in marks for prefix in request[max(at + 1 - reach, 0) : at + 1])
+    longest = max((text for text in tried if text in cache), key=len, default="")
+    cache.update(request[at].text for at in marks[-4:])
+    return count(longest)
+
+
+RULES = {OLDER_GPT: by_any_prefix, NEWER_GPT: partial(by_marks, reach=1), CLAUDE: partial(by_marks, reach=20)}
+
+
+def share_read(requests: list[dict[str, Any]], count: Count) -> float:
+    """Of the tokens in the requests after the first."""
+    cache: set[str] = set()
+    sent = [list(prefixes(request)) for request in requests]
+    read = [RULES[requests[0]["model"]](request, cache, count) for request in sent]
+    return sum(size for size in read if size >= LEAST_CACHED) / sum(count(each[-1].text) for each in sent[1:])
+
+
+def plain_sdk(store: TieredMemory, api: Any, model: str, options: dict[str, Any]) -> Ask:
+    chat = store.conversation(**options)
 
     def ask(message: str) -> None:
-        sent = conversation.messages(message, system=SYSTEM)
-        conversation.record(message, script.answer([(each["role"], each["content"]) for each in sent]))
+        if model == CLAUDE:
+            request = dict(messages=chat.messages(message, cache="anthropic"), system=SYSTEM)
+        else:
+            cache = "chat_completions" if model == NEWER_GPT else None
+            request = dict(messages=chat.messages(message, system=SYSTEM, cache=cache))
+        api.answer(request | {"model": model})
+        chat.record(message, ANSWER)
 
     return ask
 
 
-def middleware(store: TieredMemory, script: Script, options: dict[str, Any]) -> Ask:
-    memory = [lc.TieredMemoryMiddleware(store, **options)] if options else []
+def middleware(store: TieredMemory, api: Any, model: str, options: dict[str, Any]) -> Ask:
+    from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
+
+    stack = [lc.TieredMemoryMiddleware(store, **options)] if options else []
+    stack += [AnthropicPromptCachingMiddleware()] * (model == CLAUDE)
     agent = create_agent(
-        LangChainModel(script), system_prompt=SYSTEM, middleware=memory, checkpointer=InMemorySaver()
+        providers.langchain_model(api, model),
+        system_prompt=SYSTEM,
+        middleware=stack,
+        checkpointer=InMemorySaver(),
     )
     return lambda message: agent.invoke({"messages": message}, {"configurable": {"thread_id": "one"}})
 
 
-def with_memory(store: TieredMemory, script: Script, options: dict[str, Any]) -> Ask:
+def with_memory(store: TieredMemory, api: Any, model: str, options: dict[str, Any]) -> Ask:
+    llm = providers.langchain_model(api, model)
+    llm = llm.bind(cache_control={"type": "ephemeral"}) if model == CLAUDE else llm
     prompt = ChatPromptTemplate([("system", SYSTEM), ("user", "{input}")])
-    return lc.with_memory(prompt | LangChainModel(script), store, **options).invoke
+    return lc.with_memory(prompt | llm, store, **options).invoke
 
 
-def simple_engine(store: TieredMemory, script: Script, options: dict[str, Any]) -> Ask:
-    memory = li.TieredChatMemory(store, **options)
-    return SimpleChatEngine.from_defaults(
-        llm=LlamaIndexModel(script), memory=memory, system_prompt=SYSTEM
-    ).chat
+def simple_engine(store: TieredMemory, api: Any, model: str, options: dict[str, Any]) -> Ask:
+    llm, memory = providers.llama_index_model(api, model), li.TieredChatMemory(store, **options)
+    return SimpleChatEngine.from_defaults(llm=llm, memory=memory, system_prompt=SYSTEM).chat
 
 
-def agent_of(kind: type[FunctionAgent | ReActAgent]) -> Callable[..., Ask]:
-    def host(store: TieredMemory, script: Script, options: dict[str, Any]) -> Ask:
-        agent = kind(llm=LlamaIndexModel(script), system_prompt=SYSTEM, streaming=False)
-        memory = li.TieredChatMemory(store, **options)
+def function_agent(store: TieredMemory, api: Any, model: str, options: dict[str, Any]) -> Ask:
+    llm, memory = (
+        providers.llama_index_model(api, model, reuse_client=False),
+        li.TieredChatMemory(store, **options),
+    )
+    agent = FunctionAgent(llm=llm, system_prompt=SYSTEM, streaming=False)
 
-        async def run(message: str) -> None:
-            await agent.run(message, memory=memory)
+    async def run(message: str) -> None:
+        await agent.run(message, memory=memory)
 
-        return lambda message: asyncio.run(run(message))
-
-    return host
+    return lambda message: asyncio.run(run(message))
 
 
+# LlamaIndex's Anthropic client marks either a fixed number of messages or all of them, so it is left out.
 HOSTS = {
-    "conversation.messages": plain_sdk,
-    "TieredMemoryMiddleware": middleware,
-    "with_memory": with_memory,
-    "SimpleChatEngine": simple_engine,
-    "FunctionAgent": agent_of(FunctionAgent),
-    "ReActAgent": agent_of(ReActAgent),
+    "conversation.messages": (plain_sdk, RULES),
+    "TieredMemoryMiddleware": (middleware, RULES),
+    "with_memory": (with_memory, RULES),
+    "SimpleChatEngine": (simple_engine, [OLDER_GPT, NEWER_GPT]),
+    "FunctionAgent": (function_agent, [OLDER_GPT, NEWER_GPT]),
 }
 
 
-def chat(host: str, store: TieredMemory, answer: str = ANSWER, **options: Any) -> list[str]:
-    """Each request of one chat, as text."""
-    scope = f"{host} {options} {len(answer)}"
-    store.remember(FACTS, scope=scope, tier="semantic")
-    return requests(
-        lambda script: HOSTS[host](store, script, {"scope": scope, "k": RECALLED, **options}), answer
-    )
-
-
-def requests(make: Callable[[Script], Ask], answer: str) -> list[str]:
-    script = Script(*[answer] * len(MESSAGES))
-    ask = make(script)
-    for message in MESSAGES:
-        ask(message)
-    return ["\n".join(f"{role}: {text}" for role, text in prompt) for prompt in script.prompts]
-
-
-def repeated(sent: Sequence[str], size: Callable[[str], int] = len) -> float:
-    """The share of the requests after the first that repeats the start of the request before."""
-    shared = sum(size(os.path.commonprefix(both)) for both in pairwise(sent))  # noqa: RUF071
-    return shared / sum(map(size, sent[1:]))
+def chat(host: Callable[..., Ask], model: str, store: TieredMemory, **options: Any) -> list[dict[str, Any]]:
+    """Each request of one chat. With no options, it has no memory."""
+    if options:
+        store.remember(FACTS, scope=options["scope"])
+    provider = providers.Anthropic if model == CLAUDE else providers.OpenAI
+    with providers.serving(provider(Script(*[ANSWER] * len(MESSAGES)))) as api:
+        ask = host(store, api, model, options and {"k": RECALLED, **options})
+        for message in MESSAGES:
+            ask(message)
+    return api.requests
 
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
+    os.environ["no_proxy"] = "127.0.0.1"
     with TieredMemory() as store:
-        answers = [" ".join([SENTENCE] * sentences) for sentences in (5, 14, 25)]
-        count = store.count_tokens
 
-        def row(name: str, run: Callable[[str], list[str]]) -> list[str]:
-            return [name, *(f"{repeated(run(answer), count):.0%}" for answer in answers)]
+        def row(name: str, host: Callable[..., Ask], models: Any, **options: Any) -> list[str]:
+            shares = dict.fromkeys(RULES, "")
+            for model in models:
+                scope = {} if name == "No memory" else {"scope": f"{name} {model}"}
+                requests = chat(host, model, store, **scope, **options)
+                shares[model] = f"{share_read(requests, store.count_tokens):.0%}"
+            return [name, *shares.values()]
 
-        rows = [
-            row("No memory", lambda answer: requests(lambda script: middleware(store, script, {}), answer))
-        ]
-        rows += [row(host, lambda answer, host=host: chat(host, store, answer)) for host in HOSTS]
-        rows.append(
-            row('placement="system"', lambda answer: chat("with_memory", store, answer, placement="system"))
-        )
-        print(f"The system prompt has {count(SYSTEM):,} tokens.")
-        table(["Repeated, with answers of", *(f"{count(answer)} tokens" for answer in answers)], rows)
+        rows = [row("No memory", middleware, RULES), *(row(name, *HOSTS[name]) for name in HOSTS)]
+        rows.append(row('placement="system"', with_memory, RULES, placement="system"))
+        table(["Read from the cache", *RULES], rows)
 
 
 if __name__ == "__main__":

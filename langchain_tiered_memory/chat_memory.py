@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage, get_buffer_string
 
 from langchain_tiered_memory import messages
 from langchain_tiered_memory.retriever import tracer
-from langchain_tiered_memory.scoping import EndsSessions, Scoping
+from langchain_tiered_memory.scoping import USER_ID, EndsSessions, Scoping
 from tiered_memory import Conversation, InvalidInputError, TieredMemory
 from tiered_memory.arguments import NameLike
 from tiered_memory.conversation import ConversationOptions
@@ -94,8 +94,8 @@ class TieredChatMemory(EndsSessions, BaseMemory):
 
     def load_memory_variables(self, inputs: dict[str, Any]) -> dict[str, Any]:
         turn, placement = self._turn(inputs), self._scoping.binding.config.placement
-        history = messages.written(turn.history())
-        block = turn.recall(messages.read(history), tracer()).text
+        recent = turn.history()
+        history, block = messages.written(recent), turn.recall(recent, tracer()).text
         if self.return_messages:
             return {self.memory_key: ending(history, messages.FORMAT, block, placement)}
         text = get_buffer_string(history, self.human_prefix, self.ai_prefix)
@@ -120,10 +120,13 @@ class TieredChatMemory(EndsSessions, BaseMemory):
         keys = self.scope_key, self.session_key
         if missing := [key for key in keys if key and inputs.get(key) is None]:
             raise InvalidInputError(f"The chain's inputs lack {missing[0]!r}, which says whose chat this is.")
-        return self._scoping.binding.conversation(*(inputs[key] if key else None for key in keys))
+        scope, session = (inputs[key] if key else None for key in keys)
+        if scope is None and self._scoping.binding.scope is None:
+            scope = inputs.get(USER_ID)
+        return self._scoping.binding.conversation(scope, session)
 
     def _turn(self, inputs: dict[str, Any]) -> OpenTurn:
-        ignored = {self.memory_key, self.scope_key, self.session_key, "stop"}
+        ignored = {self.memory_key, self.scope_key, self.session_key, USER_ID, "stop"}
         said: list[Said] = []
         if inputs.keys() - ignored:  # `load_memory_variables({})` is how people look at a memory
             said = messages.read(
@@ -144,7 +147,7 @@ class _History(BaseChatMessageHistory):
 
     def add_messages(self, messages: Sequence[BaseMessage]) -> None:
         for turn in as_turns(_own_words(messages)):
-            OpenTurn(self._conversation, turn.asked).record(turn.reply)
+            OpenTurn(self._conversation, turn.asked).record(turn.reply, turn.steps)
 
     def clear(self) -> None:
         self._conversation.end()

@@ -8,20 +8,16 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import fields
 from functools import wraps
-from typing import Any, Final
+from typing import Any
 
 from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableLambda
 
-from tiered_memory.conversation.text import part_text
 
-_MOST_CACHE_POINTS: Final = 4  # Anthropic's limit for a request
-
-
-def is_summary(message: BaseMessage) -> bool:
-    """`SummarizationMiddleware` writes in the user's role, and marks its message."""
-    return message.additional_kwargs.get("lc_source") == "summarization"
+def is_injected(message: BaseMessage) -> bool:
+    """LangChain marks what a harness writes in the user's role, such as a summary or a skill."""
+    return "lc_source" in message.additional_kwargs
 
 
 def with_result_changed(
@@ -51,31 +47,3 @@ class AmendedRequest(ModelRequest[Any]):
 
     def override(self, **overrides: Any) -> ModelRequest[Any]:
         return self.of(super().override(**overrides), self.amend)
-
-
-def with_cache_point(
-    messages: list[BaseMessage], at: int, settings: dict[str, Any], tools: list[Any]
-) -> list[BaseMessage]:
-    """Marks the end of the history, which is before position `at`, if Anthropic's caching is on.
-
-    Anthropic caches only up to a mark. LangChain's own is on the last message, whose block is gone by the
-    next turn, so alone it would never be read again.
-    """
-    control = settings.get("cache_control")
-    if not control or at < 1 or messages[at - 1].type == "system":
-        return messages
-    content = messages[at - 1].content
-    *parts, last = content if isinstance(content, list) and content else [content]
-    marked: list[Any] = [
-        part for message in messages if isinstance(message.content, list) for part in message.content
-    ]
-    marked += [tool if isinstance(tool, dict) else getattr(tool, "extras", None) for tool in tools]
-    points = 1 + sum(isinstance(each, dict) and "cache_control" in each for each in marked)
-    if points >= _MOST_CACHE_POINTS or not part_text(last):
-        return messages
-    last = {"cache_control": control} | (last if isinstance(last, dict) else {"type": "text", "text": last})
-    return [
-        *messages[: at - 1],
-        messages[at - 1].model_copy(update={"content": [*parts, last]}),
-        *messages[at:],
-    ]

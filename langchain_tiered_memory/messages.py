@@ -17,11 +17,10 @@ from langchain_core.messages import (
 from langchain_core.prompt_values import PromptValue
 from pydantic import BaseModel
 
-from langchain_tiered_memory.internals import is_summary
+from langchain_tiered_memory.internals import is_injected
 from tiered_memory import InvalidInputError
 from tiered_memory.conversation.text import Content, text_of
-from tiered_memory.conversation.tools import is_memory_tool
-from tiered_memory.conversation.turns import Part, Said, Turn, speaker_of
+from tiered_memory.conversation.turns import Part, Said, Turn, asked_in, earlier_in, speaker_of
 
 _INPUT_KEYS: Final = ("input", "question", "query", "message", "human_input", "user_input", "messages")
 _OUTPUT_KEYS: Final = ("answer", "output", "text", "response", "result", "parsed", "messages")
@@ -38,12 +37,12 @@ _ROLES: Final[dict[str, Part]] = {
 class _Format:
     def read(self, message: BaseMessage) -> Said:
         role = _role(message)
-        return Said(
-            role, text_of(message.content), speaker_of(message.name) if role == "user" else None, message.id
-        )
+        name = speaker_of(message.name) if role == "user" else None
+        tools = tuple(call["name"] for call in message.tool_calls) if isinstance(message, AIMessage) else ()
+        return Said(role, text_of(message.content), name, message.id, tools, message)
 
     def write(self, said: Said) -> BaseMessage:
-        return convert_to_messages([(said.role, said.text)])[0]
+        return said.raw or convert_to_messages([(said.role, said.text)])[0]
 
     def content(self, message: BaseMessage) -> Content:
         return message.content
@@ -59,8 +58,8 @@ def read(messages: Iterable[BaseMessage]) -> list[Said]:
     return list(map(FORMAT.read, messages))
 
 
-def written(turns: Iterable[Turn]) -> list[BaseMessage]:
-    return [FORMAT.write(said) for turn in turns for said in turn.pair()]
+def written(messages: Iterable[Said]) -> list[BaseMessage]:
+    return list(map(FORMAT.write, messages))
 
 
 def as_messages(value: Any) -> list[BaseMessage]:
@@ -69,6 +68,8 @@ def as_messages(value: Any) -> list[BaseMessage]:
         return value.to_messages()
     if isinstance(value, list) and any(map(_is_part, value)):
         return [HumanMessage(value)]
+    if isinstance(value, dict) and _is_part(value) and "type" in value:  # one part, which is not in a list
+        return [HumanMessage([value])]
     if isinstance(value, list | tuple):
         return convert_to_messages(value)
     return convert_to_messages(
@@ -119,19 +120,35 @@ def answer_text(answer: Any) -> str | None:
         answer = asdict(answer)
     if isinstance(answer, dict | list):
         return json.dumps(answer, ensure_ascii=False, default=str)
-    return text_of(answer)
+    return "" if answer is None else str(answer)
 
 
-def observations(turn: Iterable[BaseMessage], tools: Mapping[str | None, str]) -> list[tuple[str, str]]:
-    """The results that are worth keeping. `tools` has the name of each call's tool, by the call's id."""
-    results = (said for said in turn if isinstance(said, ToolMessage) and said.status != "error")
-    named = ((tools.get(result.tool_call_id), text_of(result.content)) for result in results)
-    return [(tool, text) for tool, text in named if tool and not is_memory_tool(tool)]
+def results(turn: Sequence[BaseMessage]) -> list[Said]:
+    """Of the tool calls that succeeded."""
+    calls = (call for message in turn if isinstance(message, AIMessage) for call in message.tool_calls)
+    tools = {call["id"]: call["name"] for call in calls}
+    return [
+        Said("tool", text_of(message.content), tools[message.tool_call_id])
+        for message in turn
+        if isinstance(message, ToolMessage) and message.status != "error" and message.tool_call_id in tools
+    ]
+
+
+def opening(thread: Sequence[Said]) -> range:
+    """Where the question is. There is none if a notice, and no user, has followed the last answer."""
+    asked = asked_in(thread)
+    is_notice = thread and thread[-1].role == "aside" and Turn(thread[asked.stop :]).answer
+    return range(len(thread), len(thread)) if is_notice else asked
+
+
+def before(thread: Sequence[Said]) -> list[Said] | None:
+    """The caller's history. A system message alone may open one, whose first turn is then sent again."""
+    return earlier_in(thread) or ([] if thread and thread[0].role == "system" else None)
 
 
 def _role(message: BaseMessage) -> Part:
     if isinstance(message, HumanMessage):
-        return "aside" if is_summary(message) else "user"
+        return "aside" if is_injected(message) else "user"
     if isinstance(message, AIMessage):
         return "call" if message.tool_calls or message.invalid_tool_calls else "assistant"
     if isinstance(message, ToolMessage | FunctionMessage):

@@ -21,21 +21,33 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from langchain_tiered_memory import messages
-from langchain_tiered_memory.internals import AmendedRequest, with_cache_point
+from langchain_tiered_memory.caching import with_cache_marks
+from langchain_tiered_memory.internals import AmendedRequest
 from langchain_tiered_memory.messages import FORMAT
 from langchain_tiered_memory.retriever import tracer
-from langchain_tiered_memory.scoping import Caller, EndsSessions, Options, ScopeLike, Scoping, agent_turn
+from langchain_tiered_memory.scoping import (
+    Caller,
+    EndsSessions,
+    Options,
+    ScopeLike,
+    Scoping,
+    agent_turn,
+    on_recall,
+)
 from tiered_memory import TieredMemory
 from tiered_memory.arguments import NameLike, ZoneLike
-from tiered_memory.conversation.open_turn import OpenTurn, OpenTurns
+from tiered_memory.conversation.open_turn import OpenTurn
 from tiered_memory.conversation.text import mended
 from tiered_memory.conversation.turns import Said, asked_in
+from tiered_memory.threads import Latest
 
 ToolResult = ToolMessage | Command[Any]
 
+_MOST_RECEIPTS = 1_000
 
-class Turn(TypedDict):
-    """Checkpointed, because a resumed run has lost the context and config that named its user."""
+
+class Begun(TypedDict):
+    """The latest turn. It is checkpointed, because a resumed run has lost what named its user."""
 
     key: str
     scope: str | None
@@ -44,10 +56,12 @@ class Turn(TypedDict):
     question: str
     shared: NotRequired[list[str]]
     timezone: NotRequired[str | None]
+    is_over: NotRequired[bool]
 
 
 class MemoryState(AgentState[Any]):
-    tiered_memory_turn: NotRequired[Annotated[Turn | None, PrivateStateAttr]]
+    tiered_memory_turn: NotRequired[Annotated[Begun | None, PrivateStateAttr]]
+    tiered_memory_receipts: NotRequired[Annotated[list[list[Any]], PrivateStateAttr]]
 
 
 @dataclass(eq=False)
@@ -59,7 +73,7 @@ class _Progress(BaseCallbackHandler):
     # middleware's notice, and no answer.
     awaits_answer: bool = False
     is_blocked: bool = False  # begun here, and no model has seen it: a filter may have turned it away
-    tools: dict[str | None, str] = field(default_factory=dict)  # by call id
+    recalls: set[str | None] = field(default_factory=set)  # the calls in which our retriever ran
     seen: dict[str | None, BaseMessage] = field(default_factory=dict)  # by id; a summary may remove them
 
     run_inline = ignore_chat_model = ignore_chain = True
@@ -85,8 +99,8 @@ register_configure_hook(_listener, inheritable=True)
 class TieredMemoryMiddleware(EndsSessions, AgentMiddleware[MemoryState, Any, Any]):
     """Recalls once a turn, adds the block to each model call, and records the turn when it has settled.
 
-    One instance serves all users. The scope is fixed, or a function of the runtime, or in `configurable`
-    under "scope" or `scope_key`, or else the thread's. The recent turns are the checkpointer's to supply.
+    One instance serves all users. The scope is fixed, a function of the runtime, in `configurable` under
+    "scope" or `scope_key`, the call's `user_id`, or else the thread's. The checkpointer supplies the history.
     """
 
     state_schema = MemoryState
@@ -101,13 +115,16 @@ class TieredMemoryMiddleware(EndsSessions, AgentMiddleware[MemoryState, Any, Any
         **options: Unpack[Options],
     ) -> None:
         self._scoping = Scoping(store, scope, session, options, scope_key)
-        self._open = OpenTurns[_Progress]()
+        self._open = Latest[_Progress]()
 
     def before_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any]:
         caller = self._scoping.caller(get_config(), runtime)
         conversation, thread = self._scoping.conversation(caller), messages.read(state["messages"])
-        question = thread[asked[-1]] if (asked := asked_in(thread)) else Said("user", "", id=uuid4().hex)
-        turn = Turn(
+        asked = messages.opening(thread)
+        # A turn that a notice begins has that message's id, and no words of the user's.
+        notice = thread[-1].id if thread and thread[-1].role == "aside" else uuid4().hex
+        question = thread[asked[-1]] if asked else Said("user", "", id=notice)
+        turn = Begun(
             key=uuid4().hex,
             scope=conversation.scope,
             session=conversation.session,
@@ -133,18 +150,28 @@ class TieredMemoryMiddleware(EndsSessions, AgentMiddleware[MemoryState, Any, Any
             return handler(request)
 
     def after_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        if not (turn := _turn(state)):
+        if not (turn := _turn(state)) or (turn.get("is_over") and not self._open.get(turn["key"])):
             return None
         progress, answer = self._progress(turn), _answer(state)
         gave_up = (
             progress.awaits_answer and answer is not None and isinstance(state["messages"][-1], AIMessage)
         )
+        update: dict[str, Any] = {"tiered_memory_turn": turn | {"is_over": True, "question": ""}}
         # Within another agent's tool, the message is that model's and not the user's.
         if answer is not None and not (progress.is_blocked or gave_up or agent_turn.get()):
-            open_turn = self._catch_up(turn, state["messages"])
-            open_turn.record(answer, messages.observations(progress.seen.values(), progress.tools))
+            open_turn, seen = self._catch_up(turn, state), list(progress.seen.values())
+            if (
+                isinstance(state["messages"][-1], ToolMessage)
+                and state.get("structured_response") is not None
+            ):
+                seen.pop()  # it holds the answer
+            used = [each for each in seen if getattr(each, "tool_call_id", "") not in progress.recalls]
+            open_turn.record(answer, messages.read(seen), messages.results(used))
+            if open_turn.receipt:
+                receipts = [*state.get("tiered_memory_receipts", ()), open_turn.receipt]
+                update["tiered_memory_receipts"] = receipts[-_MOST_RECEIPTS:]
         self._open.drop(turn["key"])
-        return {"tiered_memory_turn": None}
+        return update
 
     async def abefore_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any]:
         return self.before_agent(state, runtime)
@@ -170,24 +197,28 @@ class TieredMemoryMiddleware(EndsSessions, AgentMiddleware[MemoryState, Any, Any
     def _with_recall(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         if not (turn := _turn(request.state)):
             return request
-        open_turn = self._catch_up(turn, request.state["messages"])
-        asked = {said.id for said in open_turn.asked}
-        open_turn.recall([said for said in messages.read(request.messages) if said.id not in asked], tracer())
-        open_turn.note_call(messages.read(_all_messages(request)))
-        return AmendedRequest.of(request, partial(_arranged, open_turn))
+        open_turn, thread = self._catch_up(turn, request.state), messages.read(request.state["messages"])
+        earlier = thread[: _asked(turn, thread).start]
+        now = {said.id: said for said in open_turn.revised(earlier)}
+        # By id, since other middleware may reword the messages, or take them from the thread again.
+        changes = {said.id: now.get(said.id) for said in earlier if now.get(said.id) is not said}
+        asked, sent = {said.id for said in open_turn.asked}, messages.read(_revised(request, changes))
+        open_turn.recall([said for said in sent if not said.id or said.id not in asked], tracer())
+        open_turn.note_call(sent)
+        return AmendedRequest.of(request, partial(_arranged, open_turn, changes))
 
-    def _catch_up(self, turn: Turn, thread: Sequence[BaseMessage]) -> OpenTurn:
+    def _catch_up(self, turn: Begun, state: Any) -> OpenTurn:
         """With the user's messages as they now stand: other middleware may have redacted them."""
-        progress, said = self._progress(turn), messages.read(thread)
-        stop = next((at + 1 for at, each in enumerate(said) if each.id == turn["question_id"]), 0)
-        span = asked_in(said[:stop])
-        progress.seen |= {message.id: message for message in thread[stop:]}
+        progress, said = self._progress(turn), messages.read(state["messages"])
+        span = _asked(turn, said)
+        progress.seen |= {message.id: message for message in state["messages"][span.stop :]}
         if progress.turn is None:
-            before = [each for each in said[: span.start] if each.role != "system"]
-            asked = said[span.start : span.stop] or [Said("user", turn["question"], id=turn["question_id"])]
+            asked = [each for each in said[span.start : span.stop] if each.role == "user"]
+            asked = asked or [Said("user", turn["question"], id=turn["question_id"])]
+            before = messages.before(said[: span.stop]) if turn["question"] and not agent_turn.get() else None
             conversation = self._scoping.conversation(_caller(turn))
-            progress.turn = OpenTurn(conversation, asked, None if agent_turn.get() else before or None)
-        now = {each.id: each for each in said[span.start : span.stop]}
+            progress.turn = OpenTurn(conversation, asked, before, state.get("tiered_memory_receipts", ()))
+        now = {each.id: each for each in said[span.start : span.stop] if each.role == "user"}
         progress.turn.asked = [now.get(each.id, each) for each in progress.turn.asked]
         return progress.turn
 
@@ -205,31 +236,42 @@ class TieredMemoryMiddleware(EndsSessions, AgentMiddleware[MemoryState, Any, Any
     @contextmanager
     def _calling(self, request: ToolCallRequest) -> Iterator[None]:
         """The result is read from the thread afterwards, whether it came as a message or in a `Command`."""
-        if turn := _turn(request.state):
-            progress = self._progress(turn)
-            progress.tools[request.tool_call["id"]], progress.awaits_answer = request.tool_call["name"], True
+        progress = self._progress(turn) if (turn := _turn(request.state)) else _Progress()
+        progress.awaits_answer = True
         token = agent_turn.set(_caller(turn) if turn else None)
+        listening = on_recall.set(partial(progress.recalls.add, request.tool_call["id"]))
         try:
             yield
         finally:
             agent_turn.reset(token)
+            on_recall.reset(listening)
 
-    def _progress(self, turn: Turn) -> _Progress:
+    def _progress(self, turn: Begun) -> _Progress:
         return self._open.get(turn["key"]) or self._open.add(turn["key"], _Progress())
 
 
-def _arranged(turn: OpenTurn, request: ModelRequest[Any]) -> dict[str, Any]:
+def _arranged(
+    turn: OpenTurn, changes: dict[str | None, Said | None], request: ModelRequest[Any]
+) -> dict[str, Any]:
     """The request's fields, with the block in place."""
-    sent = turn.arranged(_all_messages(request), FORMAT)
-    sent = with_cache_point(sent, asked_in(messages.read(sent)).start, request.model_settings, request.tools)
-    has_own_system = request.system_message is not None or len(sent) > len(request.messages)
-    if has_own_system and sent[0].type == "system":
+    given = _revised(request, changes)
+    sent = turn.arranged(given, FORMAT)
+    sent = with_cache_marks(sent, request.model, request.model_settings, request.tools)
+    if (request.system_message is not None or len(sent) > len(given)) and sent[0].type == "system":
         return {"system_message": sent[0], "messages": sent[1:]}
     return {"messages": sent}
 
 
-def _all_messages(request: ModelRequest[Any]) -> list[BaseMessage]:
-    return [*filter(None, [request.system_message]), *request.messages]
+def _revised(request: ModelRequest[Any], changes: dict[str | None, Said | None]) -> list[BaseMessage]:
+    """All its messages, without what has been forgotten."""
+    given = messages.read([*filter(None, [request.system_message]), *request.messages])
+    return messages.written(filter(None, (changes.get(said.id, said) for said in given)))
+
+
+def _asked(turn: Begun, thread: Sequence[Said]) -> range:
+    """Where what began the turn is. It may have been summarised away."""
+    stop = next((at + 1 for at, said in enumerate(thread) if said.id == turn["question_id"]), 0)
+    return range(stop - 1, stop) if stop and thread[stop - 1].role == "aside" else asked_in(thread[:stop])
 
 
 def _zone_name(zone: ZoneLike | None) -> str | None:
@@ -239,13 +281,16 @@ def _zone_name(zone: ZoneLike | None) -> str | None:
     return getattr(zone, "key", None) or datetime.now(zone).strftime("%z")
 
 
-def _caller(turn: Turn) -> Caller:
+def _caller(turn: Begun) -> Caller:
     return Caller(turn["scope"], turn["session"], turn.get("shared", []), turn.get("timezone"))
 
 
-def _turn(state: Any) -> Turn | None:
-    """None if other middleware cut the run short before it reached us."""
-    turn: Turn | None = state.get("tiered_memory_turn")
+def _turn(state: Any) -> Begun | None:
+    """None if other middleware cut the run short before it reached us. A grader may reopen the last one."""
+    turn: Begun | None = state.get("tiered_memory_turn")
+    if turn and turn.get("is_over"):
+        thread = messages.read(state["messages"])
+        return turn if any(thread[at].id == turn["question_id"] for at in asked_in(thread)[-1:]) else None
     return turn
 
 

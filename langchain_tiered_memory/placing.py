@@ -7,10 +7,9 @@ from langchain_core.messages import BaseMessage, get_buffer_string
 from langchain_core.prompt_values import ChatPromptValue, PromptValue
 from langchain_core.prompts import BasePromptTemplate, MessagesPlaceholder
 from langchain_core.runnables import RunnableLambda
-from langchain_core.runnables.base import RunnableBindingBase
 
 from langchain_tiered_memory import messages
-from langchain_tiered_memory.internals import with_cache_point
+from langchain_tiered_memory.caching import with_cache_marks
 from langchain_tiered_memory.messages import FORMAT
 from langchain_tiered_memory.splicing import Step, as_prompt, find, is_model, rewrite, rewrite_routes
 from tiered_memory import InvalidInputError
@@ -129,14 +128,12 @@ class _Delivery:
         return RunnableLambda(fill_memory) | step
 
     def _inserting(self, step: Step) -> Step:
-        settings = dict(step.kwargs) if isinstance(step, RunnableBindingBase) else {}
-
         def insert_memory(prompt: Any) -> Any:
             given = messages.as_messages(prompt)
             at, history = _question_at(given), [] if self._history_key in self._filled else self._history
             sent = [*given[:at], *history, *given[at:]]
             sent = self._turn.request(sent, FORMAT, with_block=self._memory_key not in self._filled)
-            sent = with_cache_point(sent, _question_at(sent), settings, settings.get("tools", []))
+            sent = with_cache_marks(sent, step, {})
             if sent == given:
                 return prompt
             return ChatPromptValue(messages=sent) if isinstance(prompt, PromptValue) else sent

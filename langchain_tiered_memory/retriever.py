@@ -10,7 +10,7 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, get_callback_manager_for_config
 
-from langchain_tiered_memory.scoping import EndsSessions, Options, ScopeLike, Scoping
+from langchain_tiered_memory.scoping import EndsSessions, Options, ScopeLike, Scoping, on_recall
 from tiered_memory import Context, Conversation, Hit, InvalidInputError, TieredMemory
 from tiered_memory.arguments import NameLike
 from tiered_memory.conversation.excerpts import describe
@@ -52,6 +52,7 @@ class TieredMemoryRetriever(EndsSessions, BaseRetriever):
                 f"{min(unknown)} is not a keyword of a retriever's call, which takes k. "
                 'A scope goes in config={"configurable": {"scope": ...}}.'
             )
+        on_recall.get()()
         return keywords | {"conversation": self._scoping.conversation(self._scoping.caller(config))}
 
     def _get_relevant_documents(

@@ -18,11 +18,12 @@ from langchain_tiered_memory.placing import Placing
 from langchain_tiered_memory.retriever import tracer
 from langchain_tiered_memory.scoping import EndsSessions, Options, ScopeLike, Scoping, agent_turn
 from langchain_tiered_memory.splicing import Step, is_model, unwrapped
-from tiered_memory import Conversation, InvalidInputError, TieredMemory
+from tiered_memory import InvalidInputError, TieredMemory
 from tiered_memory.arguments import NameLike
-from tiered_memory.conversation.open_turn import OpenTurn, OpenTurns
-from tiered_memory.conversation.turns import Said, asked_in
+from tiered_memory.conversation.open_turn import OpenTurn
+from tiered_memory.threads import Latest
 
+_RECEIPTS = "tiered_memory"
 _FOR_GRAPHS = "Give an agent TieredMemoryMiddleware, or use with_memory on the model inside a node."
 
 
@@ -67,7 +68,7 @@ class RunnableWithMemory(EndsSessions, Runnable[Any, Any]):
     ) -> None:
         self._chain, self._scoping, self._placing = chain, scoping, placing
         self._input_key, self._output_key = input_key, output_key
-        self._open = OpenTurns[OpenTurn]()
+        self._open = Latest[OpenTurn]()
 
     @property
     def config_specs(self) -> list[ConfigurableFieldSpec]:
@@ -152,57 +153,49 @@ class RunnableWithMemory(EndsSessions, Runnable[Any, Any]):
         key = messages.input_in(inputs, self._input_key, placing.slots) if inputs is input else None
         given = messages.as_messages(input if key is None else inputs[key])
         said = messages.read(given)
-        if not (span := asked_in(said)):
-            raise InvalidInputError(
-                "The input holds no message from the user, so there is nothing to recall for."
-            )
-        asked, since = said[span.start : span.stop], said[span.stop :]
+        if not any(each.role in ("user", "aside") for each in said):
+            raise InvalidInputError("The input holds no message from the user, so nothing can be recalled.")
+        span = messages.opening(said)
+        own, since = said[: span.start], said[span.stop :]
+        apart = messages.as_messages(inputs[placing.history_key]) if placing.history_key in inputs else None
 
         # A caller who brings earlier turns or answers is keeping the history, and ours would repeat it.
-        before = [each for each in said[: span.start] if each.role != "system"]
-        keeps_history = bool(before) or any(each.role == "assistant" for each in since)
-        if placing.history_key in inputs:
-            before[:0] = messages.read(messages.as_messages(inputs[placing.history_key]))
-            keeps_history = True
+        before = messages.before(said) if apart is None else [*messages.read(apart), *own]
+        keeps_history = bool(before) or apart is not None or any(each.role == "assistant" for each in since)
         # Within an agent's tool, the message is the model's and not the user's.
         is_users = not agent_turn.get()
-        name = conversation.scope, conversation.session, hash(tuple(asked))
-        turn = self._turn(name, conversation, asked, before if keeps_history and is_users else None, since)
-        history = [] if keeps_history else messages.written(turn.history())
-        turn.recall([*before, *messages.read(history)], tracer(config))
+        asked = said[span.start : span.stop]
+        name = conversation.scope, conversation.session, hash(tuple(each[:4] for each in asked))
+        if not (since and (turn := self._open.get(name))):  # tool results carry on a turn, with its block
+            saved = (receipt for each in (*(apart or ()), *given) for receipt in _receipts(each))
+            before = before or [] if keeps_history else before
+            turn = self._open.add(name, OpenTurn(conversation, asked, before if is_users else None, saved))
+        turn.session = conversation
+        history = [] if keeps_history else turn.history()
+        if (kept := turn.revised(own)) != own:
+            given = messages.written([*kept, *said[span.start :]])
+            input = given if key is None else {**input, key: given}
+        if apart and (now := messages.written(turn.revised(messages.read(apart)))) != apart:
+            input, apart = {**input, placing.history_key: now}, now
+        turn.recall([*messages.read(apart or ()), *kept, *history], tracer(config))
 
         def record(output: Any) -> None:
             passed_through = [name for name in (*inputs, *placing.slots) if name != "messages"]
-            if (
-                is_users
-                and (answer := messages.answer_in(output, self._output_key, passed_through)) is not None
-            ):
+            answer = messages.answer_in(output, self._output_key, passed_through) if is_users else None
+            if answer is not None:
                 self._open.drop(name)
-                turn.record(answer, _observations(given[span.stop :]))
+                turn.record(answer, since, messages.results(messages.written(since)))
+                if turn.receipt and isinstance(output, AIMessage):  # which a graph checkpoints
+                    output.response_metadata = {**output.response_metadata, _RECEIPTS: [turn.receipt]}
 
         if key and is_model(self._chain):  # a model takes no dict
             input, key = given, None
         chain = self._chain.bind(**keywords) if keywords else self._chain
-        return _Call(*placing.place(chain, input, key, turn, history), record)
-
-    def _turn(
-        self,
-        name: object,
-        conversation: Conversation,
-        asked: list[Said],
-        before: list[Said] | None,
-        since: list[Said],
-    ) -> OpenTurn:
-        """A call that brings tool results carries on the turn that asked for them, with the same block."""
-        if since and (turn := self._open.get(name)):
-            turn.conversation = conversation
-            return turn
-        return self._open.add(name, OpenTurn(conversation, asked, before))
+        return _Call(*placing.place(chain, input, key, turn, messages.written(history)), record)
 
 
-def _observations(turn: list[BaseMessage]) -> list[tuple[str, str]]:
-    calls = (call for said in turn if isinstance(said, AIMessage) for call in said.tool_calls)
-    return messages.observations(turn, {call["id"]: call["name"] for call in calls})
+def _receipts(message: BaseMessage) -> list[Any]:
+    return list(message.response_metadata.get(_RECEIPTS, ()))
 
 
 def _joiner(chain: Step) -> Callable[[Any, Any], Any]:

@@ -1,9 +1,8 @@
 """Whose call this is, from what LangChain passes along."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias
 
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.runtime import get_runtime
@@ -13,6 +12,8 @@ from tiered_memory.arguments import NameLike, ZoneLike
 from tiered_memory.conversation import ConversationOptions, adapter_scope
 from tiered_memory.conversation.binding import Binding
 from tiered_memory.threads import in_thread
+
+USER_ID: Final = "user_id"
 
 ScopeLike: TypeAlias = NameLike | Callable[[Any], NameLike | None]
 Shared: TypeAlias = NameLike | Iterable[NameLike]
@@ -35,6 +36,8 @@ class Caller(NamedTuple):
 
 # Set while an agent runs a tool, so that memory tools and retrievers follow the middleware's user.
 agent_turn: ContextVar[Caller | None] = ContextVar("agent_turn", default=None)
+# Meanwhile a retriever calls this, so that what it recalled is not stored again as the tool's result.
+on_recall: ContextVar[Callable[[], object]] = ContextVar("on_recall", default=lambda: None)
 
 
 class Scoping:
@@ -52,17 +55,16 @@ class Scoping:
         self._scope_of = scope if callable(scope) else None
         self._shared_of = fixed.pop("shared") if callable(fixed.get("shared")) else None
         self._scope_key = arguments.name.optional("scope_key", scope_key)
-        self._has_warned = False
         self.binding = Binding(store, None if callable(scope) else scope, session, fixed)
 
     def caller(self, config: RunnableConfig | None, runtime: object = None) -> Caller:
         given = ensure_config(config).get("configurable", {})
         scope, session, timezone = self._scope(given), self._session(given), given.get("timezone")
-        if self._scope_of and (chosen := self._scope_of(runtime or _runtime("scope"))) is not None:
+        if self._scope_of and (chosen := self._scope_of(runtime or _required_runtime("scope"))) is not None:
             scope = adapter_scope(chosen, scope)
         shared = _names(given.get("shared"))
         if self._shared_of:
-            shared += _names(self._shared_of(runtime or _runtime("shared")))
+            shared += _names(self._shared_of(runtime or _required_runtime("shared")))
         if turn := agent_turn.get():
             if scope is None and self.binding.scope is None:
                 scope = turn.scope
@@ -71,7 +73,7 @@ class Scoping:
             session = turn.session if session is None else session
             timezone = turn.timezone if timezone is None else timezone
         if scope is None and self.binding.scope is None:
-            self._notice_no_scope(given)
+            scope = self._user(given, runtime or _runtime())
         return Caller(scope, session, shared, timezone)
 
     def conversation(self, caller: Caller) -> Conversation:
@@ -84,7 +86,7 @@ class Scoping:
         if scope is None and self._scope_of:
             raise InvalidInputError("The scope is a function of a run, so pass scope= to end_session.")
         if scope is None and self.binding.scope is None:
-            self._notice_no_scope(given)
+            scope = self._user(given, _runtime())
         self.binding.conversation(scope, self._session(given) if session is None else session).end()
 
     def _scope(self, given: dict[str, Any]) -> NameLike | None:
@@ -96,19 +98,18 @@ class Scoping:
         names = given.get("session"), given.get("session_id"), self.binding.session, given.get("thread_id")
         return next((name for name in names if name is not None), None)
 
-    def _notice_no_scope(self, given: dict[str, Any]) -> None:
-        """A `user_id` never becomes the scope by itself, which would strand what a program has stored."""
+    def _user(self, given: dict[str, Any], runtime: object) -> NameLike | None:
+        """Where no scope is named. The thread's would be shared by all users who call theirs "1"."""
         if self._scope_key:
             raise InvalidInputError(
                 f"scope_key is {self._scope_key!r}, but this call's configurable lacks it."
             )
-        if given.get("user_id") is not None and not self._has_warned:
-            self._has_warned = True
-            warnings.warn(
-                "This call has a user_id but no scope, so nothing is remembered from one thread to the "
-                'next. Pass scope_key="user_id" to make it the scope.',
-                stacklevel=2,
-            )
+        context = getattr(runtime, "context", None)
+        own = context.get(USER_ID) if isinstance(context, Mapping) else getattr(context, USER_ID, None)
+        users = {arguments.name(USER_ID, user) for user in (given.get(USER_ID), own) if user is not None}
+        if len(users) > 1:
+            raise InvalidInputError("This call's config and context differ in user_id. Name its scope.")
+        return next(iter(users), None)
 
 
 class EndsSessions:
@@ -136,12 +137,15 @@ def _names(shared: object) -> list[str]:
     return arguments.names.optional("shared", shared) or []
 
 
-def _runtime(argument: str) -> object:
+def _runtime() -> object:
     try:
-        runtime = get_runtime()
+        return get_runtime()
     except (RuntimeError, KeyError):
-        runtime = None
-    if runtime is None:
+        return None
+
+
+def _required_runtime(argument: str) -> object:
+    if (runtime := _runtime()) is None:
         raise InvalidInputError(
             f"{argument}= can be a function only inside an agent or a graph, which has a runtime."
         )

@@ -9,14 +9,15 @@ from llama_index.core.memory import BaseMemoryBlock
 from llama_index.core.utils import get_tokenizer
 from pydantic import PrivateAttr
 
-from llama_index_tiered_memory import turns
+from llama_index_tiered_memory import internals, turns
 from llama_index_tiered_memory.retriever import trace
 from tiered_memory import Context, Conversation, InvalidInputError, TieredMemory
 from tiered_memory.arguments import NameLike
 from tiered_memory.conversation import ConversationOptions
 from tiered_memory.conversation.binding import Binding
 from tiered_memory.conversation.open_turn import OpenTurn
-from tiered_memory.conversation.turns import asked_in
+from tiered_memory.conversation.placement import without_thinking
+from tiered_memory.conversation.turns import NO_ANSWER, NO_TEXT, Said, Turn, asked_in
 from tiered_memory.threads import in_thread
 
 # Like any tag that starts with "memory", this one is escaped in stored text, which so cannot close it.
@@ -31,13 +32,13 @@ class _Recalled(str):
 
     @classmethod
     def of(cls, context: Context) -> Self:
-        recalled = cls(context.text)
+        recalled = cls(internals.escaped(context.text))
         recalled.context = context
         return recalled
 
 
 class TieredMemoryBlock(BaseMemoryBlock[str]):
-    """Recalls for the last user message. A stock `Memory` hands it turns only when its buffer overflows.
+    """Recalls for the last user message. It stores each turn of its `Memory` when the next one begins.
 
     With no `scope` or `session`, each `Memory` that holds it is a user of its own, by its `session_id`.
     """
@@ -75,26 +76,27 @@ class TieredMemoryBlock(BaseMemoryBlock[str]):
     aend_session = in_thread(end_session)
 
     async def _aget(self, messages: list[ChatMessage] | None = None, **block_kwargs: Any) -> str:
-        said = turns.read(messages or ())
-        span = asked_in(said)
-        turn = OpenTurn(self._conversation(block_kwargs.get("session_id")), said[span.start : span.stop])
-        context = await asyncio.to_thread(turn.recall, [*said[: span.start], *said[span.stop :]], trace)
+        conversation, count = (
+            self._conversation(block_kwargs.get("session_id")),
+            self._binding.store.count_tokens,
+        )
+        refuse_other_user(conversation, block_kwargs)
+        context = await asyncio.to_thread(self._recall, conversation, messages or [])
         wrapper = f"<memory>\n<{self.name}>\n", f"\n</{self.name}>\n</memory>"
         return _Recalled.of(
-            context.within(context.budget - sum(map(self._binding.store.count_tokens, wrapper)))
+            internals.escaped_within(context, context.budget - sum(map(count, wrapper)), count)
         )
 
     async def aput(
         self, messages: list[ChatMessage], from_short_term_memory: bool = False, session_id: str | None = None
     ) -> None:
-        if self.accept_short_term_memory or not from_short_term_memory:
+        given = turns.split(turns.read(messages))
+        if not from_short_term_memory:
             conversation = self._conversation(session_id)
-            for exchange in turns.split(messages):
-                # In a buffer, a message with no answer is what a failed turn left. Put by hand, it is meant.
-                asked, answer = exchange.said.asked, exchange.said.reply
-                if exchange.succeeded or (exchange.answer is None and not from_short_term_memory):
-                    turn = OpenTurn(conversation, asked[-1:] if from_short_term_memory else asked)
-                    await asyncio.to_thread(turn.record, answer, exchange.observations())
+            for turn in (each for each in given if turns.succeeded(each) or each.answer is None):
+                await asyncio.to_thread(turns.record, OpenTurn(conversation, turn.asked), turn)
+        elif self.accept_short_term_memory:
+            await asyncio.to_thread(_store_new, self._conversation(session_id), given)
 
     async def _aput(self, messages: list[ChatMessage]) -> None:
         await self.aput(messages)
@@ -105,9 +107,23 @@ class TieredMemoryBlock(BaseMemoryBlock[str]):
             return None
         tokenize, context = get_tokenizer(), content.context
         room = len(tokenize(content)) - tokens_to_truncate
-        while context.text and len(tokenize(context.text)) > room:
+        while context.text and len(tokenize(internals.escaped(context.text))) > room:
             context = context.within(context.tokens - 1)
         return _Recalled.of(context) or None
+
+    def _recall(self, conversation: Conversation, messages: list[ChatMessage]) -> Context:
+        """The buffer's finished turns are stored, and those that have been forgotten are blanked in it."""
+        said = turns.read(messages)
+        span = asked_in(said)
+        turn, earlier = OpenTurn(conversation, said[span.start : span.stop]), turns.split(said[: span.start])
+        if self.accept_short_term_memory:
+            _store_new(conversation, earlier)
+        held = [message for message in messages if not turns.is_system(message)]
+        for each in earlier:
+            own, held = held[: len(each.messages)], held[len(each.messages) :]
+            _show_as(own, each, Turn(turn.revised(_answered(each).messages)))
+        now = turns.read(messages)
+        return turn.recall([*now[: span.start], *now[span.stop :]], trace)
 
     def _conversation(self, session_id: NameLike | None) -> Conversation:
         binding = self._binding
@@ -119,3 +135,39 @@ class TieredMemoryBlock(BaseMemoryBlock[str]):
                 'Pass scope="user:alice" or session= to TieredMemoryBlock.'
             )
         return binding.conversation(session=session_id)
+
+
+def refuse_other_user(conversation: Conversation, keywords: dict[str, Any]) -> None:
+    """A `Memory` passes its caller's keywords on when it reads, and not when it stores."""
+    user = keywords.get("user_id")
+    if user is not None and conversation.scope == f"session:{conversation.session}":
+        raise InvalidInputError(
+            "This call has a user_id, but the memory has only a session, which other users may share. "
+            "Make it with scope= set to the user."
+        )
+
+
+def _answered(turn: Turn) -> Turn:
+    """In a buffer, the messages before a turn's last question are what failed turns left."""
+    return Turn(turn.messages[max(len(turn.asked) - 1, 0) :])
+
+
+def _store_new(conversation: Conversation, buffered: list[Turn]) -> None:
+    finished = [_answered(turn) for turn in buffered if turns.succeeded(turn)]
+    for turn in OpenTurn(conversation, ()).unrecorded(finished):
+        turns.record(OpenTurn(conversation, turn.asked), turn)
+
+
+def _show_as(messages: list[ChatMessage], turn: Turn, now: Turn) -> None:
+    """A block cannot take messages out of the buffer, so one that must go is left with no words."""
+    if list(now.messages) == list(_answered(turn).messages):
+        shown = [without_thinking(message, turns.FORMAT) for message in messages]
+    else:
+        said = [
+            Said("user", NO_TEXT) if each.role in ("user", "tool") else Said("assistant", NO_ANSWER)
+            for each in turn.messages
+        ]
+        said[0], said[-1] = now.pair()
+        shown = list(map(turns.FORMAT.write, said))
+    for message, other in zip(messages, shown, strict=True):
+        internals.overwrite(message, other)

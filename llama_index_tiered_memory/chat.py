@@ -1,21 +1,19 @@
 """One chat, as engines and agents put its messages one by one."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Final
 
 from llama_index.core.llms import ChatMessage
 
 from llama_index_tiered_memory import internals, turns
 from llama_index_tiered_memory.retriever import trace
-from llama_index_tiered_memory.turns import FORMAT, Exchange, Observation
-from tiered_memory import Conversation
+from llama_index_tiered_memory.turns import FORMAT
+from tiered_memory.conversation.binding import Binding
 from tiered_memory.conversation.history import Costs, first_kept
+from tiered_memory.conversation.observations import without_recalls
 from tiered_memory.conversation.open_turn import OpenTurn
-from tiered_memory.conversation.options import ConversationConfig
 from tiered_memory.conversation.placement import ending, without_old_blocks, without_thinking
-from tiered_memory.conversation.turns import Said
-from tiered_memory.recall.prompt import escape_placeholders
+from tiered_memory.conversation.turns import Said, Turn
 
 _MOST_STEPS_KEPT: Final = 50  # turns
 
@@ -27,12 +25,13 @@ class Chat:
     first, add the message to the prompt themselves, and put it afterwards.
     """
 
-    def __init__(self, conversation: Conversation, config: ConversationConfig, costs: Costs) -> None:
-        self.conversation, self._config, self._costs = conversation, config, costs
+    def __init__(self, binding: Binding) -> None:
+        self.conversation, self._config = binding.conversation(), binding.config
+        self._count, self._costs = binding.store.count_tokens, Costs(binding.store.count_tokens)
         self._start()
 
     def _start(self) -> None:
-        self._open: Exchange | None = None
+        self._open: Turn | None = None
         self._turn: OpenTurn | None = None  # set once a prompt has been made for the open turn
         self._announced: str | None = None  # the message of an engine that asked first, and has not put it
         self._was_announced = False
@@ -40,54 +39,51 @@ class Chat:
         self._finished: list[ChatMessage] | None = None  # the prompt and answer of the turn that just ended
         self._history_sent: list[ChatMessage] = []
         self._instructions: list[ChatMessage] = []
-        self._given: list[Exchange] | None = None
-        self._steps: dict[tuple[Said, Said], list[ChatMessage]] = {}  # tool calls are not stored
+        self._given: list[Said] | None = None
+        self._steps: dict[tuple[Said, Said], list[Said]] = {}  # tool calls are not stored
 
-    def put(self, messages: Sequence[ChatMessage], observations: list[Observation] | None = None) -> None:
+    def put(self, messages: Sequence[ChatMessage], results: list[Said] | None = None) -> None:
         messages = turns.copies(without_old_blocks(messages, FORMAT))
         if self._open and self._turn and messages and internals.is_empty_stream(messages[-1]):
             messages[-1] = FORMAT.write(Said("assistant", ""))
         self._instructions += filter(turns.is_system, messages)
-        if first := next((said for said in turns.read(messages) if said.role != "system"), None):
+        said = turns.read(messages)
+        if first := next((each for each in said if each.role != "system"), None):
             self._finished = None
             if first.role == "user":
                 self._begin(first.text)
-        grouped = turns.split(messages, self._open)
-        self._open = grouped.pop() if grouped and grouped[-1].answer is None else None
-        if self._open and observations is not None:  # a handoff: the next agent has another prompt
-            self._open.steps = [without_thinking(step, FORMAT) for step in self._open.steps]
-        for exchange in grouped:
+        finished = self._split([*(self._open.messages if self._open else ()), *said])
+        if self._open and results is not None:  # a handoff: the next agent has another prompt
+            bare = (without_thinking(FORMAT.write(each), FORMAT) for each in self._open.messages)
+            self._open = Turn(turns.read(bare))
+        for turn in finished:
             self._turn, self._announced, self._was_announced = None, None, False
-            if exchange.succeeded:
-                self._finished = [*self._history_sent, *exchange.messages()]
-                self._record(exchange, observations)
+            if turns.succeeded(turn):
+                self._finished = [*self._history_sent, *turns.written(turn)]
+                self._record(turn, results)
 
     def set(self, messages: Sequence[ChatMessage]) -> None:
         """The caller keeps the history from here on. It is shown, and not recorded: it may be our own."""
         self._start()
         messages = turns.copies(without_old_blocks(messages, FORMAT))
-        self._instructions, grouped = list(filter(turns.is_system, messages)), turns.split(messages)
-        self._open = grouped.pop() if grouped and grouped[-1].answer is None else None
-        ids = OpenTurn(self.conversation, ()).ids_of([exchange.said for exchange in grouped])
-        self._given = [
-            replace(exchange, ids=own, steps=exchange.steps if exchange.answer else [])
-            for exchange, own in zip(grouped, ids, strict=True)
-        ]
+        self._instructions = list(filter(turns.is_system, messages))
+        self._given = [said for turn in self._split(turns.read(messages)) for said in turn.messages]
 
     def prompt(self, message: str | None) -> list[ChatMessage]:
         """For an engine: the messages for the open turn, or those to go before a `message` not yet put."""
-        is_put = self._open and turns.text(self._open.asked[-1] if self._open.asked else None) == message
+        is_put = self._open and [said.text for said in self._open.asked[-1:]] == [message]
         if message is None or (is_put and not self._was_announced):
             return self._request([])[0]
         self._begin(None)
-        waiting = [self._open] if self._open else []
-        asked = [*(said for exchange in waiting for said in exchange.said.asked), Said("user", message)]
+        asked = [*(self._open.asked if self._open else ()), Said("user", message)]
         turn = self._turn = OpenTurn(self.conversation, asked, self._before())
-        history = [*self._history(turn), *(each for exchange in waiting for each in exchange.messages())]
+        history = [*self._history(turn), *(turns.written(self._open) if self._open else ())]
         self._announced = message
-        block = turn.recall(turns.read(history), trace).text
+        block = internals.escaped_within(
+            turn.recall(turns.read(history), trace), self._config.budget, self._count
+        )
         # These engines format the history as a template.
-        return ending(_escaped([*self._instructions, *history]), FORMAT, block, self._config.placement)
+        return _escaped(ending([*self._instructions, *history], FORMAT, block.text, self._config.placement))
 
     def agent_prompt(
         self, message: str | None, scratchpad: list[ChatMessage]
@@ -96,7 +92,7 @@ class Chat:
         if self._finished is not None:  # for structured output, which must see the whole answer
             return turns.copies([*self._instructions, *self._finished]), scratchpad
         if self._open is None and message is not None:  # the run was resumed with a new memory
-            self._open = Exchange([FORMAT.write(Said("user", message))])
+            self._open = Turn([Said("user", message)])
         return self._request(scratchpad)
 
     def messages(self) -> list[ChatMessage]:
@@ -106,6 +102,12 @@ class Chat:
     def end(self) -> None:
         self.conversation.end()
         self._start()
+
+    def _split(self, messages: Sequence[Said]) -> list[Turn]:
+        """The finished turns. The last one stays open if it has no answer."""
+        found = turns.split(messages)
+        self._open = found.pop() if found and found[-1].answer is None else None
+        return found
 
     def _begin(self, message: str | None) -> None:
         """A user speaks. If the open turn has been to the model and got no answer, it failed."""
@@ -118,11 +120,9 @@ class Chat:
         if self._open is None:  # somebody is looking at the memory
             turn = OpenTurn(self.conversation, ())
             history = self._history(turn)
-            turn.asked = [said for exchange in turns.split(history)[-1:] for said in exchange.said.asked]
+            turn.asked = [said for each in turns.split(turns.read(history))[-1:] for said in each.asked]
         else:
-            turn = self._turn = self._turn or OpenTurn(
-                self.conversation, self._open.said.asked, self._before()
-            )
+            turn = self._turn = self._turn or OpenTurn(self.conversation, self._open.asked, self._before())
             history = self._history_sent = self._history(turn)
         turn.recall(turns.read(history), trace)
         sent = turn.request([*self._instructions, *history, *self._open_messages(), *scratchpad], FORMAT)
@@ -137,42 +137,33 @@ class Chat:
         return messages, sent[own:]
 
     def _open_messages(self) -> list[ChatMessage]:
-        return [self._open.question(), *self._open.steps] if self._open else []
+        return [turns.question(self._open), *map(FORMAT.write, self._open.steps)] if self._open else []
 
     def _before(self) -> list[Said] | None:
-        if self._given is None:
-            return None
-        return [said for exchange in self._given for said in exchange.said.pair()]
+        return None if self._given is None else list(self._given)
 
-    def _record(self, exchange: Exchange, observations: list[Observation] | None) -> None:
+    def _record(self, turn: Turn, results: list[Said] | None) -> None:
         self._sent = None
-        turn = OpenTurn(self.conversation, exchange.said.asked, self._before())
-        exchange.ids = [r.id for r in turn.record(exchange.said.reply, exchange.observations(observations))]
-        # What a memory tool found or stored may be forgotten later, and must not live on here.
-        exchange.steps = [] if exchange.uses_memory_tools else exchange.steps
+        turns.record(OpenTurn(self.conversation, turn.asked, self._before()), turn, results)
         if self._given is not None:
-            exchange.ids = exchange.ids or turn.ids_of([exchange.said])[0]
-            if exchange.ids or not self._config.remember:  # else it asked to forget, and was not stored
-                self._given.append(exchange)
-        elif exchange.steps:
-            self._steps = dict([*self._steps.items(), (exchange.key, exchange.steps)][-_MOST_STEPS_KEPT:])
-        else:
-            self._steps.pop(exchange.key, None)
+            self._given += turn.messages
+        elif self._steps.pop(key := turn.cleaned().pair(), None) or turn.steps:
+            self._steps = dict([*self._steps.items(), (key, turn.steps)][-_MOST_STEPS_KEPT:])
 
     def _history(self, turn: OpenTurn) -> list[ChatMessage]:
         if self._given is None:
-            finished, steps = [Exchange.of(each) for each in turn.history()], dict(self._steps)
-            for exchange in reversed(finished):
-                exchange.steps = steps.pop(exchange.key, [])
+            finished, steps = turns.split(turn.history()), dict(self._steps)
+            for at, each in reversed(list(enumerate(finished))):
+                question, answer = each.pair()
+                finished[at] = Turn(without_recalls([question, *steps.pop((question, answer), []), answer]))
         else:
-            gone = turn.forgotten(id for exchange in self._given for id in exchange.ids)
-            finished = [exchange for exchange in self._given if gone.isdisjoint(exchange.ids)]
+            finished = turns.split(turn.revised(self._given))
         budget = self._config.history_budget - self._cost(self._open.steps if self._open else [])
         return [without_thinking(message, FORMAT) for message in self._fit(finished, budget)]
 
-    def _fit(self, finished: list[Exchange], budget: int) -> list[ChatMessage]:
+    def _fit(self, finished: list[Turn], budget: int) -> list[ChatMessage]:
         """The latest turns that fit. Room to spare goes to their tool calls: all of a turn's, or none."""
-        costs = [(self._cost(each.messages(steps=False)), self._cost(each.steps)) for each in finished]
+        costs = [(self._cost(each.pair()), self._cost(each.steps)) for each in finished]
         start = first_kept([words for words, _ in costs], budget)
         finished, costs = finished[start:], costs[start:]
         # The room shrinks with each turn. It is shared out in steps too, so that the prompt's start stays.
@@ -183,16 +174,17 @@ class Chat:
             shown += [at] if 0 < steps <= spare else []
             if sum(costs[each][1] for each in shown) > spare:
                 shown = [at] if at in shown else []
-        return [each for at, exchange in enumerate(finished) for each in exchange.messages(steps=at in shown)]
+        return [each for at, turn in enumerate(finished) for each in turns.written(turn, steps=at in shown)]
 
-    def _cost(self, messages: list[ChatMessage]) -> int:
+    def _cost(self, messages: Sequence[Said]) -> int:
         """Unlike LlamaIndex's own count, this takes in the arguments of tool calls."""
-        return self._costs.total(map(turns.with_calls, messages), self._config.history_budget)
+        texts = (turns.with_calls(said.raw) if said.raw else said.text for said in messages)
+        return self._costs.total(map(internals.escaped, texts), self._config.history_budget)
 
 
 def _escaped(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
     copies = turns.copies(messages)
     for block in (block for message in copies for block in message.blocks):
         if block.block_type == "text":
-            block.text = escape_placeholders(block.text)
+            block.text = internals.escaped(block.text)
     return copies

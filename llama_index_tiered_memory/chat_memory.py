@@ -8,14 +8,14 @@ from llama_index.core.memory import Memory
 from pydantic import PrivateAttr
 
 from llama_index_tiered_memory import turns
-from llama_index_tiered_memory.block import TieredMemoryBlock
+from llama_index_tiered_memory.block import TieredMemoryBlock, refuse_other_user
 from llama_index_tiered_memory.chat import Chat
 from llama_index_tiered_memory.internals import Run
 from tiered_memory import InvalidInputError, TieredMemory
 from tiered_memory.arguments import NameLike
 from tiered_memory.conversation import ConversationOptions
 from tiered_memory.conversation.binding import Binding
-from tiered_memory.conversation.history import Costs
+from tiered_memory.conversation.turns import Said
 from tiered_memory.threads import in_thread
 
 _EXPENDABLE: Final = "Memories follow."
@@ -42,7 +42,8 @@ class TieredChatMemory(Memory):
         if session is not None and session_id is not None:
             raise InvalidInputError("session_id is LlamaIndex's name for session. Pass only one of them.")
         binding = Binding(store, scope, session_id if session is None else session, options)
-        conversation, config = binding.conversation(), binding.config
+        chat = Chat(binding)
+        conversation, config = chat.conversation, binding.config
         options.pop("placement", None)  # this class places the block itself
         block = TieredMemoryBlock(
             store,
@@ -57,7 +58,7 @@ class TieredChatMemory(Memory):
             memory_blocks=[block],
             token_limit=max(config.budget + config.history_budget, 1),
         )
-        self._chat = Chat(conversation, config, Costs(store.count_tokens))
+        self._chat = chat
 
     @classmethod
     def class_name(cls) -> str:
@@ -69,6 +70,7 @@ class TieredChatMemory(Memory):
         return cls(store, **arguments)
 
     def get(self, input: str | ChatMessage | None = None, **block_kwargs: Any) -> list[ChatMessage]:
+        refuse_other_user(self._chat.conversation, block_kwargs)
         return self._chat.prompt(self._message(input))
 
     def get_all(self, status: object = None) -> list[ChatMessage]:
@@ -94,6 +96,7 @@ class TieredChatMemory(Memory):
         self.end_session()
 
     async def aget(self, input: str | ChatMessage | None = None, **block_kwargs: Any) -> list[ChatMessage]:
+        refuse_other_user(self._chat.conversation, block_kwargs)
         if (run := await Run.using(self)) is None:
             return await asyncio.to_thread(self.get, input)
         scratchpad = await run.scratchpad()
@@ -109,7 +112,8 @@ class TieredChatMemory(Memory):
 
     async def aput_messages(self, messages: list[ChatMessage]) -> None:
         run = await Run.using(self)
-        await asyncio.to_thread(self._chat.put, messages, await run.observations() if run else None)
+        results = [Said("tool", text, tool) for tool, text in await run.observations()] if run else None
+        await asyncio.to_thread(self._chat.put, messages, results)
 
     async def aset(self, messages: list[ChatMessage]) -> None:
         self.set(messages)

@@ -3,6 +3,7 @@
 tests/adapters/test_internals.py fails if any of it moves.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -11,9 +12,13 @@ from llama_index.core.llms import ChatMessage
 from llama_index.core.workflow import Context
 from workflows.errors import WorkflowRuntimeError
 
+from tiered_memory import Context as Recalled
+
 EMPTY_RESPONSE: Final = "Empty Response"  # a context engine's reply when its retriever finds nothing
 HANDOFF: Final = "handoff"  # the tool with which one agent passes the turn to another
 
+# The context engines format their history as a template, which fills in these and leaves other braces.
+_VARIABLES: Final = ("query_str", "context_str", "context_msg", "existing_answer")
 _CODE_RESULT: Final = "Result of executing the code given:\n\n"
 
 
@@ -50,6 +55,30 @@ class Run:
         if isinstance(agent, AgentWorkflow):
             agent = agent.agents[await self.context.store.get("current_agent_name", default=agent.root_agent)]
         return isinstance(agent, ReActAgent | CodeActAgent) and not agent.system_prompt
+
+
+def escaped(text: str) -> str:
+    r"""Writes {query_str} as \{query_str\}. Doubling the braces would not keep it from being filled in."""
+    for name in _VARIABLES if "{" in text else ():
+        text = text.replace(f"{{{name}}}", f"\\{{{name}\\}}")
+    return text
+
+
+def escaped_within(block: Recalled, budget: int, count_tokens: Callable[[str], int]) -> Recalled:
+    """A block that still fits once it is escaped."""
+    block = block.within(budget)
+    while (text := escaped(block.text)) != block.text and count_tokens(text) > budget:
+        block = block.within(block.tokens - 1)
+    return block
+
+
+def overwrite(message: ChatMessage, other: ChatMessage) -> None:
+    """A stock `Memory` sends the very messages that it shows its blocks, and reads them afresh next time."""
+    message.role, message.blocks, message.additional_kwargs = (
+        other.role,
+        other.blocks,
+        other.additional_kwargs,
+    )
 
 
 def is_code_result(text: str) -> bool:

@@ -1,29 +1,25 @@
 """LlamaIndex's messages as the core reads them, and grouped into turns."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
 from llama_index.core.llms import ChatMessage, MessageRole, TextBlock
 
 from llama_index_tiered_memory import internals
-from tiered_memory.conversation import turns as core
+from tiered_memory.conversation.open_turn import OpenTurn
 from tiered_memory.conversation.text import Content
-from tiered_memory.conversation.tools import is_memory_tool
-from tiered_memory.conversation.turns import Part, Said
-
-Observation = tuple[str, str]  # a tool's name and its result
+from tiered_memory.conversation.turns import NO_ANSWER, Part, Said, Turn, speaker_of
 
 
 class _Format:
     def read(self, message: ChatMessage) -> Said:
         role = _role(message)
-        name = message.additional_kwargs.get("name") if role == "user" else None
-        return Said(role, text(message), core.speaker_of(name))
+        name = speaker_of(message.additional_kwargs.get("name")) if role == "user" else None
+        return Said(role, text(message), name, None, tuple(call[1] for call in tool_calls(message)), message)
 
     def write(self, said: Said) -> ChatMessage:
-        return ChatMessage(role=said.role, content=said.text)
+        return said.raw or ChatMessage(role=said.role, content=said.text)
 
     def content(self, message: ChatMessage) -> Content:
         if [block.block_type for block in message.blocks] == ["text"]:
@@ -43,86 +39,59 @@ class _Format:
 FORMAT: Final = _Format()
 
 
-@dataclass
-class Exchange:
-    """A turn in LlamaIndex's own messages."""
-
-    asked: list[ChatMessage] = field(default_factory=list)
-    steps: list[ChatMessage] = field(default_factory=list)  # tool calls and their results
-    answer: ChatMessage | None = None
-    ids: Sequence[str] = ()  # of its memories, once it is stored
-
-    @classmethod
-    def of(cls, turn: core.Turn) -> "Exchange":
-        question, answer = map(FORMAT.write, turn.pair())
-        return cls([question], [], answer, turn.ids)
-
-    @property
-    def said(self) -> core.Turn:
-        return core.Turn(read(self.asked), FORMAT.read(self.answer) if self.answer else None)
-
-    @property
-    def key(self) -> tuple[Said, Said]:
-        """Its words, as the history will give them back."""
-        return self.said.cleaned().pair()
-
-    @property
-    def succeeded(self) -> bool:
-        return self.answer is not None and text(self.answer) != internals.EMPTY_RESPONSE
-
-    @property
-    def uses_memory_tools(self) -> bool:
-        return any(is_memory_tool(name) for step in self.steps for _, name, _ in tool_calls(step))
-
-    def question(self) -> ChatMessage:
-        """All that was asked as one message, with its pictures."""
-        if len(self.asked) == 1 and self.asked[0].blocks:
-            return self.asked[0]
-        others = [block for message in self.asked for block in message.blocks if block.block_type != "text"]
-        return ChatMessage(blocks=[*others, TextBlock(text=self.said.pair()[0].text)])
-
-    def messages(self, *, steps: bool = True) -> list[ChatMessage]:
-        """As a finished turn, whose roles alternate."""
-        answer = self.answer if self.answer and text(self.answer).strip() else None
-        answer = answer or FORMAT.write(Said("assistant", core.NO_ANSWER))
-        return [self.question(), *(self.steps if steps else ()), answer]
-
-    def observations(self, known: Iterable[Observation] | None = None) -> list[Observation]:
-        """`known` are the tool calls that succeeded. Without them, the results are read from the steps."""
-        found = self._results() if known is None else known
-        return [
-            (tool, result) for tool, result in found if tool != internals.HANDOFF and not is_memory_tool(tool)
-        ]
-
-    def _results(self) -> Iterator[Observation]:
-        names = {id: name for step in self.steps for id, name, _ in tool_calls(step)}
-        for step in self.steps:
-            if step.role == MessageRole.TOOL:
-                yield names.get(step.additional_kwargs.get("tool_call_id")) or "unknown", text(step)
-
-
-def split(messages: Sequence[ChatMessage], begun: Exchange | None = None) -> list[Exchange]:
-    """The messages as turns, the first of which may continue `begun`. System messages are left out."""
-    exchanges = [begun] if begun else []
-    roles = [_role(message) for message in messages]
-    for message, role, following in zip(messages, roles, [*roles[1:], None], strict=False):
-        if role == "system":
-            continue
-        if not exchanges or exchanges[-1].answer is not None or (role == "user" and exchanges[-1].steps):
-            exchanges.append(Exchange())
-        if role == "user":
-            exchanges[-1].asked.append(message)
-        elif role != "assistant" or following == "tool":
-            exchanges[-1].steps.append(message)
-        elif (answer := internals.react_answer(text(message))) is not None:
-            exchanges[-1].answer = ChatMessage(role=message.role, content=answer)
-        else:
-            exchanges[-1].answer = message
-    return exchanges
-
-
 def read(messages: Iterable[ChatMessage]) -> list[Said]:
-    return list(map(FORMAT.read, messages))
+    """An agent's trace is read as its answer, and a message that has a result as a call."""
+    said = list(map(FORMAT.read, messages))
+    for at, each in enumerate(said):
+        if each.role == "assistant" and at + 1 < len(said) and said[at + 1].role == "tool":
+            said[at] = each._replace(role="call")
+        elif each.role == "assistant" and (answer := internals.react_answer(each.text)) is not None:
+            said[at] = Said("assistant", answer)
+    return said
+
+
+def split(messages: Iterable[Said]) -> list[Turn]:
+    """Without system messages. Messages are put one by one, so each answer ends its turn."""
+    found: list[list[Said]] = []
+    for said in (each for each in messages if each.role != "system"):
+        last = found[-1][-1].role if found else "assistant"
+        if last == "assistant" or (said.role == "user" and last != "user"):
+            found.append([])
+        found[-1].append(said)
+    return list(map(Turn, found))
+
+
+def succeeded(turn: Turn) -> bool:
+    return turn.answer is not None and turn.reply != internals.EMPTY_RESPONSE
+
+
+def question(turn: Turn) -> ChatMessage:
+    """All that was asked as one message, with its pictures."""
+    asked = list(map(FORMAT.write, turn.asked))
+    if len(asked) == 1 and asked[0].blocks:
+        return asked[0]
+    others = [block for message in asked for block in message.blocks if block.block_type != "text"]
+    return ChatMessage(blocks=[*others, TextBlock(text=turn.pair()[0].text)])
+
+
+def written(turn: Turn, *, steps: bool = True) -> list[ChatMessage]:
+    """As a finished turn, whose roles alternate."""
+    answer = turn.answer if turn.answer and turn.reply.strip() else Said("assistant", NO_ANSWER)
+    return [question(turn), *map(FORMAT.write, [*(turn.steps if steps and turn.answer else ()), answer])]
+
+
+def results(turn: Turn) -> list[Said]:
+    """For when no agent says which of them succeeded."""
+    steps = list(map(FORMAT.write, turn.steps))
+    names = {id: name for step in steps for id, name, _ in tool_calls(step)}
+    found = (step for step in steps if step.role == MessageRole.TOOL)
+    return [Said("tool", text(step), names.get(step.additional_kwargs.get("tool_call_id"))) for step in found]
+
+
+def record(open_turn: OpenTurn, turn: Turn, known: Sequence[Said] | None = None) -> None:
+    """`known` are the results of the tool calls that succeeded."""
+    found = results(turn) if known is None else known
+    open_turn.record(turn.reply, turn.steps, [said for said in found if said.speaker != internals.HANDOFF])
 
 
 def copies(messages: Iterable[ChatMessage]) -> list[ChatMessage]:

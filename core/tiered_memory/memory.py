@@ -423,6 +423,7 @@ class TieredMemory:
         session: NameLike | None = None,
         date_order: importing.DateOrder | None = None,
         encoding: str | None = None,
+        people: importing.People | None = None,
         progress: bool = False,
     ) -> int:
         """Read another tool's chats or memories, or a CSV. The whole file is checked before any is stored."""
@@ -434,6 +435,7 @@ class TieredMemory:
             session=session,
             date_order=date_order,
             encoding=encoding,
+            people=people,
             progress=progress,
         )
 

@@ -50,6 +50,8 @@ class Settings(BaseModel):
     """How long to wait for the model that learns facts."""
     notice_facts: bool = True
     """Whether to find lasting facts and standing instructions in what users say."""
+    redact_secrets: bool = True
+    """Whether a marker takes the place of the keys, passwords and card numbers in a chat."""
 
     @model_validator(mode="after")
     def _working_has_its_own_limit(self) -> Self:

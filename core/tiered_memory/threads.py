@@ -5,10 +5,10 @@ import functools
 import os
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator
 from contextlib import ContextDecorator
-from typing import Any, Concatenate, Final, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Final, Generic, ParamSpec, Self, TypeVar
 
 Owner = TypeVar("Owner")
 Arguments = ParamSpec("Arguments")
@@ -29,6 +29,33 @@ class once(Generic[Owner, Result]):
     def __get__(self, instance: Owner, owner: object) -> Result:
         value = vars(instance)[self._work.__name__] = self._work(instance)
         return value
+
+
+class Latest(Generic[Result]):
+    """A table that keeps only its newest entries, for what nobody is sure to come back for."""
+
+    def __init__(self, most: int = 1_000) -> None:
+        self._entries: OrderedDict[Hashable, Result] = OrderedDict()
+        self._most, self._lock = most, threading.Lock()
+
+    def get(self, key: Hashable) -> Result | None:
+        return self._entries.get(key)
+
+    def add(self, key: Hashable, value: Result) -> Result:
+        with self._lock:
+            self._entries[key] = value
+            self._entries.move_to_end(key)
+            if len(self._entries) > self._most:
+                self._entries.popitem(last=False)
+        return value
+
+    def drop(self, key: Hashable) -> None:
+        with self._lock:
+            self._entries.pop(key, None)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """A copy of an adapter may be handed a turn that the original began."""
+        return self
 
 
 def in_thread(

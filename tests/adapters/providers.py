@@ -11,6 +11,8 @@ from itertools import pairwise
 
 from tests.adapters.models import Call
 
+CLAUDE = "claude-sonnet-5-5"
+
 
 class RefusedError(Exception):
     pass
@@ -42,6 +44,9 @@ class OpenAI(Provider):
         sides = "".join(message["role"][0] for message in messages)
         require(re.fullmatch("s?(u(at+)*a)*u(at+)*", sides), f"one system message, then alternate: {sides}")
         require(all(m.get("content") or m.get("tool_calls") for m in messages), "no empty message")
+        marked = [m["role"] for m in messages if "prompt_cache_breakpoint" in json.dumps(m)]
+        require(not marked or request["model"] >= "gpt-5.6", "this model takes no breakpoint")
+        require("assistant" not in marked, "no breakpoint on an answer")
         calls = [call["id"] for message in messages for call in message.get("tool_calls", ())]
         require(
             calls == [m["tool_call_id"] for m in messages if m["role"] == "tool"], "a result for each call"
@@ -63,14 +68,7 @@ class OpenAI(Provider):
 
 
 class Anthropic(Provider):
-    """Messages, from a model that always thinks. It binds thinking to its prefix, and keeps a prompt cache.
-
-    The cache is written only at marked blocks, and looked up at most 20 blocks back from each mark.
-    """
-
-    def __init__(self, script):
-        super().__init__(script)
-        self.cache, self.read, self.sent = set(), 0, 0
+    """Messages, from a model that always thinks, and binds its thinking to what came before."""
 
     def answer(self, request):
         messages = request["messages"]
@@ -95,8 +93,7 @@ class Anthropic(Provider):
             calls == [part["tool_use_id"] for _, part in plain if "tool_use_id" in part],
             "a result for each call",
         )
-        marks = [at + 1 for at, (_, part) in enumerate(blocks) if part.get("cache_control")]
-        self._use_cache(plain, marks + [len(blocks)] * bool(request.get("cache_control")))
+        require(json.dumps(request).count('"cache_control"') <= 4, "at most four cache marks")
 
         reply, id = self.reply(request)
         said = {"type": "text", "text": reply}
@@ -111,14 +108,6 @@ class Anthropic(Provider):
             "stop_reason": "tool_use" if isinstance(reply, Call) else "end_turn",
             "usage": {"input_tokens": 1, "output_tokens": 1},
         }
-
-    def _use_cache(self, blocks, marks):
-        require(len(marks) <= 4, "at most four cache marks")
-        looked_at = {end for mark in marks for end in range(max(mark - 19, 1), mark + 1)}
-        hit = max((end for end in looked_at if fingerprint(blocks[:end]) in self.cache), default=0)
-        self.cache |= {fingerprint(blocks[:mark]) for mark in marks}
-        self.read += sum(len(json.dumps(block)) for block in blocks[:hit])
-        self.sent += sum(len(json.dumps(block)) for block in blocks)
 
     def thinking_sent(self):
         """How many thinking blocks each request replayed."""
@@ -155,6 +144,33 @@ class Gemini(Provider):
             }
         content = {"role": "model", "parts": [{"text": "Hmm.", "thought": True}, said]}
         return {"candidates": [{"content": content, "finishReason": "STOP"}]}
+
+
+def langchain_model(api, model="gpt-4o-mini", **options):
+    options = {"base_url": api.url, "api_key": "unused", "max_retries": 0, **options}
+    if isinstance(api, OpenAI):
+        from langchain_openai import ChatOpenAI
+
+        return ChatOpenAI(model=model, use_responses_api=False, **options)
+    if isinstance(api, Anthropic):
+        from langchain_anthropic import ChatAnthropic
+
+        return ChatAnthropic(model=CLAUDE, max_tokens=2_000, **options)
+    from langchain_google_genai import ChatGoogleGenerativeAI
+
+    return ChatGoogleGenerativeAI(model="gemini-3-pro-preview", vertexai=False, **options)
+
+
+def llama_index_model(api, model="gpt-4o-mini", **options):
+    if isinstance(api, OpenAI):
+        from llama_index.llms.openai import OpenAI as Client
+
+        return Client(model=model, api_base=api.url, api_key="unused", max_retries=0, **options)
+    from llama_index.llms.anthropic import Anthropic as Client
+    from llama_index.llms.anthropic import utils
+
+    utils.MessageParam = dict  # this client calls the SDK's type, which the SDK has since made a union
+    return Client(model=CLAUDE, base_url=api.url, api_key="unused", max_retries=0)
 
 
 @contextmanager

@@ -117,12 +117,13 @@ def test_keeps_only_the_text_of_a_message_in_parts(make, store, script):
 
 @every_bot
 def test_braces_never_act_as_a_template(make, store, script):
-    braces = "{query_str} {context_str} {input} {history} {0} {"
+    braces = "{query_str} {context_str} {input} {history} {0} { f'{name}'"
     know(store, f"My template is {braces}")
     bot = make(store, script, scope="ana")
     bot.ask(f"I typed {braces}")
     bot.ask("What is my template then?")
-    assert "query_str" in block_in(script.prompt)
+    escaped = braces.replace("{query_str} {context_str}", r"\{query_str\} \{context_str\}")
+    assert (escaped if make is bots.context_engine else braces) in block_in(script.prompt)
     assert script.prompt.count("What is my template then?") == 1
     assert script.prompt.count(bots.HANDBOOK) <= 1
 

@@ -1,11 +1,12 @@
 """Tracing, and the keys of a LangChain call's config."""
 
-import warnings
+from types import SimpleNamespace
 
 import pytest
 from langchain.agents import create_agent
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
+from langgraph.graph import START, MessagesState, StateGraph
 from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.instrumentation.events.retrieval import RetrievalEndEvent
@@ -62,15 +63,42 @@ def test_scope_key_names_the_key_that_holds_the_scope(recaller, store):
         recall(on(thread_id="one"))
 
 
-def test_a_user_id_with_no_scope_draws_one_warning_and_is_not_the_scope(recaller, store):
+def test_a_user_id_is_the_scope_where_none_is_named(recaller, store):
     know(store)
+    know(store, scope="session:1")
     recall = recaller()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert FACT in recall(on(user_id="ana", scope="ana"))
-        assert not [each for each in caught if "scope_key=" in str(each.message)]
-        assert not any(FACT in recall(on(user_id="ana", thread_id=thread)) for thread in "ab")
-    assert len([each for each in caught if "scope_key=" in str(each.message)]) == 1
+    assert FACT in recall(on(user_id="ana", thread_id="1"))
+    assert FACT not in recall(on(user_id="ben", thread_id="1"))
+    assert FACT in recall(on(user_id="ben", scope="ana"))
+    assert FACT in recaller(scope="ana")(on(user_id="ben"))
+
+
+@pytest.mark.parametrize("context", [dict, SimpleNamespace])
+@pytest.mark.parametrize("host", ["agent", "node"])
+def test_so_is_a_user_id_in_the_runtimes_context(context, host, store, script):
+    model = lc.with_memory(LangChainModel(script), store)
+    graph = StateGraph(MessagesState).add_node(
+        "chat", lambda state: {"messages": model.invoke(state["messages"])}
+    )
+    agent = create_agent(LangChainModel(script), middleware=[lc.TieredMemoryMiddleware(store)])
+    app = agent if host == "agent" else graph.add_edge(START, "chat").compile()
+    for user, message in (("ana", FACT), ("ben", QUESTION)):
+        app.invoke({"messages": message}, on(thread_id="1"), context=context(user_id=user))
+    assert (FACT in script.prompt, store.scopes()) == (False, ["ana", "ben"])
+    with pytest.raises(InvalidInputError, match="differ in user_id"):
+        app.invoke({"messages": FACT}, on(user_id="ana"), context=context(user_id="ben"))
+
+
+def test_so_is_a_classic_chains_input(store):
+    lc.TieredChatMemory(store, session="1").save_context({"said": FACT, "user_id": "ana"}, {"text": "Noted."})
+    assert store.scopes() == ["ana"]
+
+
+def test_llama_index_refuses_a_user_id_that_it_could_not_keep_apart(store):
+    stock = Memory.from_defaults(session_id="1", memory_blocks=[li.TieredMemoryBlock(store)])
+    for memory in (stock, li.TieredChatMemory(store, session="1")):
+        with pytest.raises(InvalidInputError, match="scope="):
+            memory.get(QUESTION, user_id="ana")
 
 
 def test_a_calls_shared_scopes_are_read_beside_the_adapters_for_that_call_only(recaller, store):

@@ -29,7 +29,7 @@ def test_langchain_marks_its_summary(script):
     summarize = SummarizationMiddleware(LangChainModel(script), trigger=("messages", 2), keep=("messages", 1))
     agent = create_agent(LangChainModel(script), middleware=[summarize])
     thread = agent.invoke({"messages": [("user", "One"), ("ai", "Two"), ("user", "Three")]})["messages"]
-    assert list(map(langchain.is_summary, thread)) == [True, False, False]
+    assert list(map(langchain.is_injected, thread)) == [True, False, False]
 
 
 def test_a_langchain_lambdas_function_can_be_replaced_in_a_copy():

@@ -20,12 +20,13 @@ from langchain.agents.middleware import (
 )
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
-from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.tools import StructuredTool, create_retriever_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
-from langchain_tiered_memory import TieredMemoryMiddleware, memory_tools, with_memory
+from langchain_tiered_memory import TieredMemoryMiddleware, TieredMemoryRetriever, memory_tools, with_memory
 from tests.adapters.checks import FACT, QUESTION, block_in, know, stored, turn
 from tests.adapters.models import Call, LangChainModel, ModelDownError, Script
 from tiered_memory import InvalidInputError
@@ -308,3 +309,34 @@ def test_a_reply_that_was_only_thinking_is_not_sent_empty(store, script):
     thread = [("user", "Hello."), AIMessage([{"type": "thinking", "thinking": "Hmm."}]), ("user", "Well?")]
     agent_with(script, TieredMemoryMiddleware(store)).invoke({"messages": thread}, ANA)
     assert script.prompts[-1][1] == ("ai", "[no answer]")
+
+
+def test_an_answer_that_a_grader_sends_back_is_replaced_by_the_next(store):
+    @after_agent(can_jump_to=["model"])
+    def grade(state, runtime):
+        if state["messages"][-1].text == "A draft.":
+            feedback = HumanMessage("Try again.", additional_kwargs={"lc_source": "rubric_grader"})
+            return {"messages": [feedback], "jump_to": "model"}
+
+    know(store)
+    script = Script("A draft.", "The answer.")
+    agent_with(script, grade, TieredMemoryMiddleware(store)).invoke({"messages": QUESTION}, ANA)
+    assert FACT in script.prompt
+    assert stored(store, tier="episodic") == turn(QUESTION, "The answer.")
+
+
+def test_results_from_before_a_restart_are_kept_and_our_own_retrievers_are_not(store):
+    know(store)
+    search = create_retriever_tool(TieredMemoryRetriever(store), "search", "Search.")
+    confirm = StructuredTool.from_function(lambda: interrupt("Sure?"), name="confirm", description="Ask.")
+    script, saver = (
+        Script(Call("track", {}), Call("confirm", {}), Call("search", {"query": FACT})),
+        InMemorySaver(),
+    )
+    for given in ({"messages": "Where is it?"}, Command(resume="Sure.")):
+        agent = agent_with(
+            script, TieredMemoryMiddleware(store), tools=[track, confirm, search], checkpointer=saver
+        )
+        agent.invoke(given, ANA)
+    assert script.prompts[-1][-1] == ("tool", FACT)
+    assert stored(store, tier="working") == [("tool:track", "In Porto."), ("tool:confirm", "Sure.")]

@@ -43,19 +43,25 @@ def test_a_shared_block_keeps_each_memorys_user_apart(store, script):
         engine_with(block, script).chat(QUESTION)
 
 
-def test_stores_the_turns_that_overflow_the_buffer_except_failed_ones(store):
+def test_stores_each_turn_once_as_the_next_begins_except_failed_ones(store):
     script = Script(ModelDownError())
     block = TieredMemoryBlock(store, scope="ana")
     engine = engine_with(block, script, token_limit=200, chat_history_token_ratio=0.2, token_flush_size=20)
     with pytest.raises(ModelDownError):
         engine.chat("This one fails.")
-    engine.chat(FACT)
-    assert stored(store) == []
-    for _ in range(5):
-        engine.chat("The trains are running very late today.")
-    assert stored(store)[:2] == turn(FACT)
-    engine.chat(QUESTION)
+    said = []
+    for message in (FACT, *(f"Train {number} is running very late today." for number in range(5)), QUESTION):
+        engine.chat(message)
+        assert stored(store) == said
+        said += turn(message)
     assert FACT in block_in(script.prompt)
+
+
+async def test_stores_the_turns_that_overflow_a_buffer_that_nobody_reads(store):
+    memory = Memory.from_defaults(memory_blocks=[TieredMemoryBlock(store, scope="ana")], token_limit=20)
+    for role, text in [*turn(FACT), *turn("The trains are running very late today.")]:
+        await memory.aput(ChatMessage(role=role, content=text))
+    assert stored(store) == turn(FACT)
 
 
 async def test_messages_put_by_hand_are_stored_at_once(store):

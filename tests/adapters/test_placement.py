@@ -1,10 +1,9 @@
-"""Where the block goes, and what that does to a provider's cache."""
+"""Where the block goes."""
 
 import re
 
 import pytest
 
-from benchmarks import caching
 from tests.adapters import bots
 from tests.adapters.checks import FACT, QUESTION, block_in, know, stored, turn
 
@@ -30,12 +29,3 @@ def test_the_block_can_go_in_a_system_message(make, store, script):
     make(store, script, scope="ana", placement="system").ask(QUESTION)
     assert script.sides == ("su" if make in CAN_MERGE else "ssu")
     assert FACT in block_in(script.prompts[-1][-2][1])
-
-
-@pytest.mark.parametrize("host", caching.HOSTS)
-def test_most_of_a_request_repeats_the_start_of_the_one_before(host, store):
-    requests = caching.chat(host, store)
-    blocks = list(map(block_in, requests))
-    assert all(fact in block for fact, block in zip(caching.FACTS, blocks, strict=True))
-    assert len(set(blocks)) > 15
-    assert caching.repeated(requests) >= 0.85

@@ -22,8 +22,8 @@ from tests.adapters import providers
 from tests.adapters.bots import HANDBOOK, SYSTEM, Handbook
 from tests.adapters.checks import FACT, QUESTION, know, stored, turn
 from tests.adapters.models import Call
+from tests.adapters.providers import langchain_model, llama_index_model
 
-CLAUDE = "claude-sonnet-5-5"
 ANA = {"configurable": {"scope": "ana", "thread_id": "one"}}
 TRACK = Call("track", {"parcel": "7"})
 CELLO, ABOUT_CELLO = "I play the cello.", "Do I play the cello or not?"
@@ -40,32 +40,6 @@ def serve(store, script, monkeypatch):
     know(store, FACT, CELLO)
     with ExitStack() as stack:
         yield lambda provider: stack.enter_context(providers.serving(provider(script)))
-
-
-def langchain_model(api, **options):
-    options = {"base_url": api.url, "api_key": "unused", "max_retries": 0, **options}
-    if isinstance(api, providers.OpenAI):
-        from langchain_openai import ChatOpenAI
-
-        return ChatOpenAI(model="gpt-4o-mini", **options)
-    if isinstance(api, providers.Anthropic):
-        from langchain_anthropic import ChatAnthropic
-
-        return ChatAnthropic(model=CLAUDE, max_tokens=2_000, **options)
-    from langchain_google_genai import ChatGoogleGenerativeAI
-
-    return ChatGoogleGenerativeAI(model="gemini-3-pro-preview", vertexai=False, **options)
-
-
-def llama_index_model(api):
-    if isinstance(api, providers.OpenAI):
-        from llama_index.llms.openai import OpenAI
-
-        return OpenAI(model="gpt-4o-mini", api_base=api.url, api_key="unused", max_retries=0)
-    from llama_index.llms.anthropic import Anthropic, utils
-
-    utils.MessageParam = dict  # this client calls the SDK's type, which the SDK has since made a union
-    return Anthropic(model=CLAUDE, base_url=api.url, api_key="unused", max_retries=0)
 
 
 def agent(model, store, *others, checkpointer=None, **options):
@@ -186,35 +160,45 @@ async def test_a_memory_forgotten_within_a_turn_leaves_with_the_thinking_that_sa
     assert api.thinking_sent() == [0, 1, 0, 1]
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_anthropics_caching_middleware_reads_the_history_from_the_cache(order, serve, store, script):
+@pytest.mark.parametrize(
+    ("host", "model"),
+    [
+        (host, model)
+        for host, models in caching.HOSTS.values()
+        for model in list(models)[: 3 if len(models) == 3 else 1]
+    ],
+)
+def test_most_of_a_chat_is_read_from_the_providers_cache(host, model, serve, store):
+    requests = caching.chat(host, model, store, scope="ben")
+    assert all(
+        fact in json.dumps(each["messages"][-1]) for fact, each in zip(caching.FACTS, requests, strict=True)
+    )
+    assert caching.share_read(requests, store.count_tokens) >= (0.8 if model == caching.NEWER_GPT else 0.85)
+
+
+def test_anthropics_caching_middleware_may_come_first(serve, store):
     from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 
-    api, script.replies = serve(providers.Anthropic), [caching.ANSWER] * 20
-    middleware = [lc.TieredMemoryMiddleware(store, k=caching.RECALLED), AnthropicPromptCachingMiddleware()][
-        ::order
-    ]
-    app = create_agent(
-        langchain_model(api),
-        [track],
-        system_prompt=caching.SYSTEM,
-        middleware=middleware,
-        checkpointer=InMemorySaver(),
-    )
-    store.remember(caching.FACTS, scope="ana", tier="semantic")
-    for message in caching.MESSAGES:
-        app.invoke({"messages": message}, ANA)
-    assert copies_sent(api, "</memory>") == [1] * 20
-    assert api.read / api.sent >= 0.85
-
-
-def test_a_model_with_caching_on_has_the_end_of_its_history_marked(serve, store):
     api = serve(providers.Anthropic)
-    chat = lc.with_memory(langchain_model(api).bind(cache_control={"type": "ephemeral"}), store, scope="ana")
-    for _ in range(3):
-        assert api.read == 0
-        chat.invoke(QUESTION)
-    assert api.read > 0
+    stack = [AnthropicPromptCachingMiddleware(), lc.TieredMemoryMiddleware(store)]
+    create_agent(langchain_model(api), middleware=stack).invoke({"messages": [*turn("Hi."), QUESTION]}, ANA)
+    assert "cache_control" in api.requests[0]["messages"][1]["content"][-1]
+
+
+@pytest.mark.parametrize(("files", "ours"), [(None, True), (["/AGENTS.md"], False)])
+def test_our_cache_mark_yields_to_those_of_later_middleware(files, ours, serve, store):
+    from deepagents import create_deep_agent
+
+    api = serve(providers.Anthropic)
+    app = create_deep_agent(
+        langchain_model(api),
+        middleware=[lc.TieredMemoryMiddleware(store)],
+        memory=files,
+        system_prompt=SYSTEM,
+    )
+    app.invoke({"messages": [*turn("Hi."), QUESTION]}, ANA)
+    assert copies_sent(api, '"cache_control"') == [4]
+    assert ("cache_control" in json.dumps(api.requests[0]["messages"][1])) == ours
 
 
 @pytest.mark.parametrize("provider", [providers.OpenAI, providers.Anthropic])

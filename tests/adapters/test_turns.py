@@ -4,7 +4,7 @@ import re
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, convert_to_openai_messages
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from llama_index.core.chat_engine import SimpleChatEngine
@@ -196,3 +196,49 @@ def test_the_roles_alternate_after_an_empty_answer_or_a_bare_picture(make, store
         assert re.fullmatch("s(ua)*u", script.sides)
     assert "A cat." in script.prompt
     assert not any("[no " in text for _, text in stored(store))
+
+
+@pytest.mark.parametrize("kind", ["agent", "graph"])
+def test_a_message_edited_under_its_id_replaces_its_turn(kind, store):
+    script = Script("Four it is.", "Six it is.", "Four again.")
+    app = checkpointed(kind, store, script)
+    for size, answer in zip(["four", "six", "four"], list(script.replies), strict=True):
+        app.invoke({"messages": [HumanMessage(f"Book for {size}.", id="7")]}, ANA)
+        assert script.prompt.count("Book for") == 1
+        assert stored(store) == turn(f"Book for {size}.", answer)
+
+
+def test_a_first_turn_sent_again_with_its_system_message_is_regenerated(send, store):
+    script = Script("Porto.", "Oslo.")
+    for _ in range(2):
+        send(script, ("system", "Be brief."), ("user", "Name a city."))
+    assert "Porto" not in script.prompt
+    assert stored(store) == turn("Name a city.", "Oslo.")
+
+
+@pytest.mark.parametrize("host", ["plain", "with_memory", "middleware", "llama_index"])
+def test_an_answer_in_the_message_that_calls_a_tool_is_stored(host, store):
+    asked, answer, call = "When is the ferry?", "At 07:15.", {"name": "log", "args": {}, "id": "1"}
+    thread = [HumanMessage(asked), AIMessage(answer, tool_calls=[call]), ToolMessage("", tool_call_id="1")]
+    if host == "plain":
+        store.conversation(scope="ana").record(convert_to_openai_messages(thread), None)
+    elif host == "with_memory":
+        lc.with_memory(LangChainModel(Script("")), store).invoke(thread, ANA)
+    elif host == "middleware":
+        agent(store, Script("")).invoke({"messages": thread}, ANA)
+    else:
+        given = convert_to_openai_messages([*thread, AIMessage("")])
+        said = [ChatMessage(role=m.pop("role"), content=m.pop("content"), additional_kwargs=m) for m in given]
+        li.TieredChatMemory(store, scope="ana").put_messages(said)
+    assert stored(store) == turn(asked, answer)
+
+
+@pytest.mark.parametrize("kind", ["agent", "graph"])
+def test_what_a_harness_writes_in_the_users_role_is_not_theirs(kind, store):
+    def injected(text):
+        return HumanMessage(text, additional_kwargs={"lc_source": "anything"})
+
+    app = checkpointed(kind, store, Script("Started.", "It is done."))
+    app.invoke({"messages": [HumanMessage("Run it."), injected("A skill.")]}, ANA)
+    app.invoke({"messages": [injected("The task has finished.")]}, ANA)
+    assert stored(store) == [*turn("Run it.", "Started."), ("assistant", "It is done.")]

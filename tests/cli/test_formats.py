@@ -96,8 +96,13 @@ def test_a_chat_s_own_id_and_date_are_kept(load, key):
 def test_gemini_s_parts_and_the_responses_api_s_items_are_read(load):
     parts = [{"text": "Hm", "thought": True}, {"function_call": {}, "text": None}, {"text": "Yes"}]
     gemini = [{"role": "user", "parts": ["Cold?"]}, {"role": "model", "parts": parts}]
-    steps = [{"type": kind} for kind in ("reasoning", "function_call", "function_call_output")]
-    responses = [{"role": "user", "content": "Cold?"}, *steps, {"role": "assistant", "content": "Yes"}]
+    steps = [{"type": kind} for kind in ("reasoning", "function_call", "function_call_output", "next_years")]
+    responses = [
+        {"type": "compaction"},
+        {"role": "user", "content": "Cold?"},
+        *steps,
+        {"role": "assistant", "content": "Yes"},
+    ]
     assert said(load(gemini)) == said(load(responses)) == [("user", "Cold?"), ("assistant", "Yes")]
 
 
@@ -251,6 +256,7 @@ def test_claude_gives_the_words_of_the_latest_branch(load):
 def test_langchain_s_saved_messages_are_read(load, save):
     messages = [
         SystemMessage("Be kind."),
+        HumanMessage("A summary.", additional_kwargs={"lc_source": "summarization"}),
         HumanMessage([{"type": "text", "text": "Weather?"}], name="Ana"),
         AIMessage("", tool_calls=[{"name": "weather", "args": {}, "id": "1"}]),
         ToolMessage("4", tool_call_id="1"),
@@ -260,7 +266,7 @@ def test_langchain_s_saved_messages_are_read(load, save):
     assert said(load(save(messages))) == [("Ana", "Weather?"), ("assistant", "Cold."), ("user", "Brr")]
 
 
-def test_llama_index_s_saved_messages_are_read(load, remarks):
+def test_llama_index_s_saved_messages_are_read(load):
     messages = [
         LlamaMessage(
             role="user", blocks=[TextBlock(text="Look"), ImageBlock(url="https://example.com/a.png")]
@@ -273,10 +279,58 @@ def test_llama_index_s_saved_messages_are_read(load, remarks):
     buffer = {"chat_store": store, "chat_store_key": "ana", "token_limit": 3000}
     for saved in (listed, store, json.dumps(json.dumps(store)), buffer):
         assert said(load(saved)) == [("user", "Look"), ("assistant", "Nice")]
-    assert load(store | {"store": {}}) == [] and not any("people" in remark for remark in remarks)
-    store["store"]["ben"] = listed
-    assert [note.session for note in load(store)] == ["ana", "ana", "ben", "ben"]
-    assert any("ana, ben" in remark and "different people" in remark for remark in remarks)
+    assert load(store | {"store": {}}) == []
+
+
+HI = [{"role": "user", "content": "Hi"}]
+
+
+@pytest.mark.parametrize(
+    "chats",
+    [
+        {"store": {"ana": HI, "ben": HI}, "class_name": "SimpleChatStore"},
+        [{"username": name, "messages": HI} for name in ("ana", "ben")],
+        [HI[0] | {"userId": name, "chat_id": name} for name in ("ana", "ben")],
+        [
+            {"account": {"uuid": n}, "chat_messages": [{"sender": "human", "text": "Hi"}]}
+            for n in ("ana", "ben")
+        ],
+    ],
+)
+def test_several_people_s_chats_never_share_a_scope(load, chats):
+    for options in ({}, {"scope": "me"}, {"scope": "me", "people": "several"}):
+        with pytest.raises(InvalidInputError, match=r"ben would share .* with ana.*--people several"):
+            load(chats, **options)
+    assert [note.scope for note in load(chats, people="several")] == ["ana", "ben"]
+    notes = load(chats, scope="me", people="one")
+    assert [note.scope for note in notes] == ["me", "me"] and notes[0].session != notes[1].session
+
+
+def test_a_reply_dated_before_its_question_still_follows_it(load):
+    chat = chatgpt_chat("c1", "Tea?", "Yes")
+    question, reply = (node["message"] for node in chat["mapping"].values() if node["message"])
+    question["create_time"], reply["create_time"] = MAY_2, MAY_2 - 0.5
+    assert [(note.text, note.at) for note in load([chat])] == [("Tea?", AT), ("Yes", AT)]
+
+
+def test_newer_exports_are_opened_or_point_to_the_zip(load, tmp_path):
+    chats = [chatgpt_chat("c1", "Tea?", "Yes")]
+    inner = zipped({"conversations-000.json": chats})
+    with zipfile.ZipFile(portal := tmp_path / "portal.zip", "w") as archive:
+        archive.writestr("User Online Activity/Conversations__abc-chatgpt-0001.zip", inner)
+        archive.writestr("User Online Activity/Files__abc-files-0001.zip", inner)
+    zipfile.ZipFile(portal).extractall(tmp_path / "portal")
+    (tmp_path / "conversations-000.zip").write_bytes(inner)
+    assert load(portal) == load(tmp_path / "portal") == load(tmp_path) == load(chats)
+    with pytest.raises(InvalidInputError, match=r"Download conversations-000\.zip"):
+        load({"total_files": 1, "data_files": [{"category": "conversations", "export_url": "..."}]})
+
+
+def test_json_rows_are_read_as_a_csv_s_are(load):
+    rows = [{"text": "Likes tea.", "pinned": True, "at": "01/02/2025"}, {"Text": "Rows.", "at": "31/05/2025"}]
+    assert load(rows) == load("text,pinned,at\nLikes tea.,true,01/02/2025\nRows.,,31/05/2025\n")
+    with pytest.raises(InvalidInputError, match="Rename it to scope"):
+        load([{"text": "Likes tea.", "user_id": "ana"}])
 
 
 def test_the_mcp_memory_server_s_graph_becomes_facts(load):

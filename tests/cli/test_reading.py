@@ -197,6 +197,11 @@ def test_plain_ascii_is_never_taken_for_an_escaped_encoding(load, remarks, addre
     assert [note.text for note in load("\n".join(["text", *texts]))] == texts and not remarks
 
 
+@pytest.mark.parametrize("red", ["\x1b[31mFAILED\x1b[0m", "\x1b[31mFAILED\x1b(B\x1b[m"])
+def test_a_terminal_s_colour_codes_are_text(load, red):
+    assert [note.text for note in load(f"text\n{red}\n")] == [red]
+
+
 def test_a_letter_far_into_a_file_is_decoded_rightly(load, monkeypatch):
     content = "text\n" + "Plain words " * 30_000 + "\nZoë in 東京\n"
     assert load(content)[-1].text == "Zoë in 東京"

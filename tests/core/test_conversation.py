@@ -53,8 +53,7 @@ def test_a_last_turn_that_is_too_long_is_clipped_and_can_be_recalled(open_memory
         ('{"id": 7, "status": "failed"}', False),
         ('{"ok": false}', False),
         ("Failed to book: no tables", False),
-        ("An unexpected error occurred.", False),
-        ("Error fetching the page", False),
+        ("Traceback (most recent call last):", False),
         ("httpx.ConnectError: refused", False),
         ({"error": None, "table": 12}, True),
         ('{"errors": [], "table": 12}', True),
@@ -113,7 +112,8 @@ def test_without_remembering_history_stays_in_ram(open_memory):
 
 def test_observations_are_clipped_credited_and_never_errors(open_memory):
     chat = open_memory().conversation(importance=lambda tool, result: 0.1)
-    kept = chat.observe("search", "x" * 50_000)
+    kept = chat.observe("search", "collected " + "x" * 50_000 + " 1 FAILED")
+    assert kept.text.startswith("collected") and kept.text.endswith("1 FAILED")
     assert (len(kept.text), kept.metadata, kept.importance) == (1_000, {"source": "search"}, 0.1)
     assert [chat.observe("search", result) for result in ("Error: timeout", ValueError("x"), " ")] == [
         None
@@ -271,19 +271,48 @@ def test_messages_without_one_from_the_user_are_refused(open_memory, wrong):
         open_memory().conversation().messages(wrong)
 
 
-def test_a_new_answer_under_a_turns_id_replaces_the_old_one_unless_the_turn_was_changed(open_memory):
+def test_a_new_answer_under_a_turns_id_replaces_the_old_one_unless_that_was_corrected(open_memory):
     memory = open_memory(before_write=lambda note: note.text.replace("Ana", "[name]"))
     chat = memory.conversation()
     for answer in ("", "first", "second"):
         chat.record("I am Ana", answer, id="turn")
-    assert (chat.record("another message", "third", id="turn"), contents(chat)) == (
-        [],
-        ["I am [name]", "second"],
-    )
+    assert contents(chat) == ["I am [name]", "second"]
     _, answer = memory.records()
     assert texts(memory.history(answer.id)) == ["second"]
     memory.update(answer.id, text="corrected")
     assert chat.record("I am Ana", "fourth", id="turn") == []
+
+
+@pytest.mark.parametrize("remember", [True, False])
+def test_an_edit_replaces_its_turn_in_place_and_in_one_write(open_memory, remember):
+    events = []
+    chat = open_memory(on_event=events.append).conversation(remember=remember)
+    chat.record("Book for four.", "Four it is.", id="7")
+    chat.record("Thanks.", "Welcome.")
+    chat.record("Book for six.", "Six it is.", id="7")
+    assert contents(chat) == ["Book for six.", "Six it is.", "Thanks.", "Welcome."]
+    assert len(events) == 3 * remember
+
+
+def test_an_edit_leaves_nothing_of_the_old_turn_whatever_its_shape(open_memory):
+    memory = open_memory()
+    chat, both = memory.conversation(), [{"role": "user", "content": text} for text in ("One.", "Two.")]
+    for message, answer, kept in [
+        (both, "Both.", ["One.", "Two.", "Both."]),
+        ("Three.", "Yes.", ["Three.", "Yes."]),
+        ("Four.", "", ["Four."]),
+    ]:
+        assert texts(chat.record(message, answer, id=7)) == texts(memory.records()) == kept
+
+
+def test_the_same_words_never_bring_back_a_withheld_turn_and_an_edit_does_not_stay_hidden(open_memory):
+    memory = open_memory()
+    chat = memory.conversation()
+    for record in chat.record("I keep bees.", "Noted.", id=7):
+        memory.update(record.id, withheld=True)
+    assert (chat.record("I keep bees.", "Again.", id=7), contents(chat)) == ([], [])
+    chat.record("I keep hens.", "Noted.", id=7)
+    assert contents(chat) == texts(memory.records()) == ["I keep hens.", "Noted."]
 
 
 @pytest.mark.parametrize(
@@ -332,6 +361,43 @@ def test_a_tool_loop_is_taken_as_openai_s_sdk_leaves_it(open_memory):
         assert chat.messages([asked, *steps]) == [asked, *sent]
         chat.record([asked, *steps], "Yes.")
         assert contents(chat) == ["Is it cold?", "Yes."]
+
+
+def test_items_and_parts_that_we_do_not_know_pass_through_and_are_not_stored(open_memory):
+    memory, novel = open_memory(), {"type": "next_years_item", "content": [{"type": "text", "text": "Hm."}]}
+    memory.remember("It is cold.", pinned=True)
+    chat, audio = memory.conversation(), {"type": "input_audio", "input_audio": {"data": "AAAA"}}
+    asked = {"role": "user", "content": [{"type": "text", "text": "Is it cold?"}, audio]}
+    first, sent, *rest = chat.messages(given := [{"type": "compaction"}, asked, novel, {"id": "msg_1"}])
+    assert [first, *rest] == [given[0], *given[2:]]
+    assert [part["type"] for part in sent["content"]] == ["text", "input_audio", "text"]
+    chat.record(given, "Yes.")
+    chat.record([{"role": "user", "content": audio}], "A bell.")
+    assert texts(memory.records()) == ["It is cold.", "Is it cold?", "Yes.", "A bell."]
+
+
+def test_what_only_the_sdk_knows_of_a_reply_is_not_sent_back(open_memory):
+    from openai.types.responses import ParsedResponseFunctionToolCall
+
+    call = dict(type="function_call", call_id="1", name="track", arguments="{}")
+    given = [
+        {"role": "user", "content": "Where?"},
+        ParsedResponseFunctionToolCall(**call, parsed_arguments={}),
+    ]
+    assert open_memory().conversation().messages(given)[1] == call
+
+
+@pytest.mark.parametrize(("cache", "marks"), [("anthropic", 1), ("responses", 3)])
+def test_cache_marks_that_are_handed_back_do_not_add_up(open_memory, cache, marks):
+    chat, sent = open_memory().conversation(), [{"role": "system", "content": "Be brief."}]
+    for number in range(6):
+        given = [*sent, {"role": "user", "content": f"Question {number}."}]
+        sent = [
+            *json.loads(json.dumps(chat.messages(given, cache=cache))),
+            {"role": "assistant", "content": "Yes."},
+        ]
+    assert json.dumps(sent).count("cache") == marks
+    assert ("input_text" in json.dumps(sent)) == (cache == "responses")
 
 
 def test_an_answer_of_none_is_empty_and_a_blank_name_is_no_name(open_memory):

@@ -31,18 +31,24 @@ def test_a_counter_that_returns_no_count_is_an_error(open_memory, counter):
         memory.context("tea")
 
 
-def test_with_no_vocabulary_bytes_are_counted_and_it_warns_once():
+def test_bytes_are_counted_until_the_vocabulary_arrives_and_it_warns_once():
     result = run_python(
         """
-        import tiktoken, warnings
+        import threading, tiktoken, types, warnings
+        from tests.support import eventually
         from tiered_memory.models import tokens
         warnings.simplefilter("always")
-        sys.modules["llama_index"] = None
-        tiktoken.get_encoding = lambda name: time.sleep(100)  # a download that hangs
+        sys.modules["llama_index"], arrived = None, threading.Event()
+        words = types.SimpleNamespace(encode_ordinary=str.split)
+        tiktoken.get_encoding = lambda name: arrived.wait() and words
         tokens._DOWNLOAD_SECONDS = 0.05
-        count = tokens.as_token_counter(None)
-        print(count("猫 tea"), count("tea"))
+        with TieredMemory(embedder=bag_of_words) as memory:
+            memory.remember("Likes tea.")
+            print(memory.count_tokens("猫 tea"), memory.context("tea").tokens)
+            arrived.set()
+            eventually(lambda: memory.count_tokens("猫 tea") == 2)
+            print(memory.context("tea").tokens)
         """
     )
-    assert result.stdout.split() == ["7", "3"]
+    assert result.stdout.split() == ["7", "65", "9"]
     assert result.stderr.count("counted as UTF-8 bytes") == 1

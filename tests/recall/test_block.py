@@ -124,7 +124,7 @@ def test_stored_text_cannot_close_the_block_or_pose_as_an_entry(open_memory, new
     _, _, entry, _ = memory.context("tea").text.splitlines()
     assert entry.startswith("> tool:web")
     assert "<" not in entry
-    assert r"\{query_str\}" in entry
+    assert "{query_str}" in entry
 
 
 def test_other_text_is_left_as_written(memory):

@@ -100,6 +100,10 @@ def import_(
     encoding: Annotated[
         str | None, Option(metavar="NAME", help="The file's encoding, such as cp1252. Detected by default.")
     ] = None,
+    people: Annotated[
+        Literal["one", "several"] | None,
+        Option(help="Whether chats under different names are one person's, or each get a scope."),
+    ] = None,
     yes: options.Unasked = False,
     as_json: options.Json = False,
 ) -> None:
@@ -112,7 +116,7 @@ def import_(
     from tiered_memory import importing
 
     reading = importing.Reading(
-        scope=scope, tier=tier, session=session, date_order=date_order, encoding=encoding
+        scope=scope, tier=tier, session=session, date_order=date_order, encoding=encoding, people=people
     )
     with importing.checked(
         sys.stdin.buffer if file == "-" else file, reading, progress=wants_progress()

@@ -1,7 +1,7 @@
 """What an adapter was made with."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 from uuid import uuid4
 
 from tiered_memory import arguments
@@ -17,10 +17,6 @@ class Store(Protocol):
 
     @property
     def conversation(self) -> Callable[..., Conversation]: ...
-    @property
-    def remember(self) -> Callable[..., Any]: ...
-    @property
-    def forget(self) -> Callable[..., int]: ...
     def count_tokens(self, text: str) -> int: ...
 
 

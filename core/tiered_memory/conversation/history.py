@@ -3,20 +3,20 @@
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Final
 from weakref import WeakKeyDictionary
 from zlib import crc32
 
-from tiered_memory.conversation.observations import MAX_OBSERVATION
 from tiered_memory.conversation.options import ConversationConfig
-from tiered_memory.conversation.turns import Said, Turn, as_turns
+from tiered_memory.conversation.text import CUT
+from tiered_memory.conversation.turns import Said, Turn
 from tiered_memory.engine import Engine
 from tiered_memory.entry import Entry
-from tiered_memory.models.tokens import TokenCounter
-from tiered_memory.recall.prompt import escape_placeholders
+from tiered_memory.models.tokens import TokenCounter, is_estimate
+from tiered_memory.reading import secrets
 
 MESSAGE_TOKENS: Final = 4  # what a chat format adds to each message
-CUT: Final = " […]"
 
 _KEPT_BY_A_STEP: Final = 1 / 3  # of the budget
 _LEAST_READ: Final = 256  # messages
@@ -30,16 +30,16 @@ class Costs:
     """What messages cost in a history. Every call walks the same turns, so each text is counted once."""
 
     def __init__(self, count_tokens: TokenCounter) -> None:
-        self._count_tokens = count_tokens
+        self._count_tokens, self._are_estimates = count_tokens, True
         self._counted: dict[int, int] = {}  # by the text's hash, so that a deleted text is not held on to
 
     def count(self, text: str) -> int:
-        return self._count_tokens(escape_placeholders(text)) + MESSAGE_TOKENS
+        return self._count_tokens(text) + MESSAGE_TOKENS
 
     def total(self, texts: Iterable[str], budget: int) -> int:
         """Exact, unless it is over the budget."""
-        if len(self._counted) >= _MOST_COUNTS:
-            self._counted = {}
+        if len(self._counted) >= _MOST_COUNTS or self._are_estimates:
+            self._counted, self._are_estimates = {}, is_estimate(self._count_tokens)
         total, counted = 0, self._counted
         for text in texts:
             if len(text) > budget * _MOST_CHARACTERS_A_TOKEN:
@@ -68,19 +68,25 @@ class Transcript:
         """The latest turns, and more of them than the history can hold."""
         most = max(self.config.history_budget // MESSAGE_TOKENS, _LEAST_READ)
         entries = self.snapshot.session(self.session, most)
-        messages = _spoken(entry for entry in entries if not entry.withheld)
+        messages = self._spoken(entry for entry in entries if not entry.withheld)
         if not self.config.remember:
-            messages += self.engine.transcripts.get((self.address, self.session), self.snapshot.cleared)
-        turns = as_turns(messages)
+            unstored = self.engine.transcripts.get((self.address, self.session), self.snapshot.cleared)
+            messages += {said.id: said for said in unstored}.values()  # an edit has the old words' id
+        turns = _paired(messages)
         if len(entries) >= most and len(turns) > 2:
             # Steps are counted from the first turn, so that must seldom change. The least hash seldom does.
             older = range(1, len(turns) // 2 + 1)
             return turns[min(older, key=lambda at: crc32("".join(turns[at].ids).encode())) :]
         return turns
 
-    def all(self) -> list[Turn]:
-        """Every stored turn since the session was last ended, withheld or not."""
-        return as_turns(_spoken(self.snapshot.session(self.session)))
+    def altered(self) -> list[tuple[Turn, Turn]]:
+        """The turns that are not shown as they were typed: each as it first was, and as it is."""
+        found = []
+        for turn in _paired(self._spoken(self.snapshot.session(self.session))):
+            held = [(said, self.snapshot.get(said.id)) for said in turn.messages if said.id]
+            if any(secrets.MARKER in said.text or all[-1].withheld or all[1:] for said, all in held):
+                found.append((Turn([said._replace(text=all[0].text) for said, all in held]), turn))
+        return found
 
     def recent(self, without: Collection[str] = ()) -> list[Turn]:
         """Whole turns within `history_budget`. If even the last is too long, the start of it."""
@@ -95,18 +101,48 @@ class Transcript:
     def among(self, texts: Iterable[str]) -> list[str]:
         """The ids of the session's memories that one of the texts already holds."""
         held = {text.strip() for text in texts}
-        # An observation may be only the start of its tool's result.
-        held |= {text[: MAX_OBSERVATION - 1] + "…" for text in held if len(text) > MAX_OBSERVATION}
-        longest = 2 * max(map(len, held), default=0) + MAX_OBSERVATION  # room for spaces at the ends
-        entries = [entry for entry in self.snapshot.session(self.session) if len(entry.text) <= longest]
+
+        def is_held(text: str) -> bool:
+            gapped = text.replace(CUT, secrets.MARKER)  # an observation may be only the ends of a result
+            return text.strip() in held or (
+                secrets.MARKER in gapped and any(is_form_of(gapped, h) for h in held)
+            )
+
+        entries = self.snapshot.session(self.session)
         scratch = (versions[-1] for versions in self.snapshot.scratch.values())
-        ids = [entry.id for entry in (*entries, *scratch) if entry.text.strip() in held]
-        joined = (turn for turn in as_turns(_spoken(entries)) if turn.question.strip() in held)
-        return [*ids, *(said.id for turn in joined for said in turn.asked if said.id)]
+        joined = (turn for turn in _paired(self._spoken(entries)) if is_held(turn.question))
+        ids = [entry.id for entry in (*entries, *scratch) if is_held(self._text(entry))]
+        return [*ids, *(id for turn in joined for id in Turn(turn.asked).ids)]
 
     def entry(self, id: str | None) -> Entry | None:
         versions = self.snapshot.get(id) if id else ()
         return versions[-1] if versions else None
+
+    def said(self, id: str | None, *, withheld: bool = False) -> Said | None:
+        entry = self.entry(id)
+        return next(iter(self._spoken([entry] if entry and (withheld or not entry.withheld) else [])), None)
+
+    def _spoken(self, entries: Iterable[Entry]) -> list[Said]:
+        """Those that are messages of a chat."""
+        return [
+            Said(voice, self._text(entry), None if entry.speaker == voice else entry.speaker, entry.id)
+            for entry in entries
+            if (voice := entry.voice) and entry.origin == "chat"
+        ]
+
+    def _text(self, entry: Entry) -> str:
+        return secrets.shown(entry) if self.engine.settings.redact_secrets else entry.text
+
+
+def is_form_of(stored: str, typed: str) -> bool:
+    """Whether they are the same words, but for the secrets that were taken out."""
+    (first, *rest), typed = stored.strip().split(secrets.MARKER), typed.strip()
+    if not rest or not (first or any(rest)):
+        return stored.strip() == (secrets.redacted(typed) if rest else typed)
+    at = len(first) if typed.startswith(first) and typed.endswith(rest[-1]) else -1
+    for piece in rest:
+        at = found + len(piece) if at >= 0 and (found := typed.find(piece, at + 1)) >= 0 else -1
+    return at >= 0
 
 
 def first_kept(costs: Sequence[int], budget: int) -> int:
@@ -125,15 +161,10 @@ def first_kept(costs: Sequence[int], budget: int) -> int:
     return start if total <= budget else len(costs)
 
 
-def as_said(entry: Entry) -> Said | None:
-    """None if the memory is not a message of a chat."""
-    if (voice := entry.voice) is None or entry.origin != "chat":
-        return None
-    return Said(voice, entry.text, None if entry.speaker == voice else entry.speaker, entry.id)
-
-
-def _spoken(entries: Iterable[Entry]) -> list[Said]:
-    return list(filter(None, map(as_said, entries)))
+def _paired(messages: Sequence[Said]) -> list[Turn]:
+    """An answer that follows another is to a question that had no words."""
+    ends = [at + 1 for at, said in enumerate(messages) if said.role == "assistant"]
+    return [Turn(messages[a:b]) for a, b in pairwise([0, *ends, len(messages)]) if a < b]
 
 
 def _clipped(turn: Turn, budget: int, cost: TokenCounter) -> list[Turn]:
@@ -142,8 +173,8 @@ def _clipped(turn: Turn, budget: int, cost: TokenCounter) -> list[Turn]:
         text = _start_of(said.text, budget // (2 - done), cost)
         budget -= cost(text)
         if text != said.text:
-            cut = Said(said.role, text)
-            turn = turn._replace(asked=[cut]) if said.role == "user" else turn._replace(answer=cut)
+            cut, others = Said(said.role, text), [each for each in turn.messages if each.role != said.role]
+            turn = Turn([cut, *others] if said.role == "user" else [*others, cut])
     return [turn] if budget >= 0 else []
 
 

@@ -14,6 +14,8 @@ from typing import Any, Final
 import numpy as np
 
 from tiered_memory.arguments import MAX_NAME
+from tiered_memory.conversation.screening import without_secrets
+from tiered_memory.conversation.turns import Said
 from tiered_memory.engine import Engine, Snapshot, operations
 from tiered_memory.engine.recalling import profile_of
 from tiered_memory.entry import Address, Entry, Span, Stale, digest, to_datetime
@@ -104,7 +106,8 @@ def _learn(engine: Engine, llm: Llm, address: Address, turn: Sequence[Entry], cl
     snapshot = engine.snapshot(address)
     saving: list[operations.Remember] = []
     stale: list[tuple[str, Span]] = []
-    for text, id in facts:
+    safe = without_secrets(engine, [Said("assistant", text, id=id) for text, id in facts])
+    for text, id in ((said.text, said.id) for said in safe):
         # The model may replace only a fact that it was shown, and only once.
         old = known.pop(id, None) if id else None
         is_taken = id and (snapshot.get(id) or any(save.note.id == id for save in saving))

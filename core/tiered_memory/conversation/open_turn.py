@@ -1,84 +1,73 @@
 """A turn from the user's message to its answer, during which the model may be called several times."""
 
-import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Final, Generic, Self, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from tiered_memory.conversation import placement, recording
 from tiered_memory.conversation.placement import Format, M
+from tiered_memory.conversation.receipts import Receipt, Receipts
+from tiered_memory.conversation.session import Session
 from tiered_memory.conversation.text import own_words
 from tiered_memory.conversation.turns import Said, Turn, asked_in, with_words
-from tiered_memory.entry import digest
 from tiered_memory.records import Context, Record
+from tiered_memory.threads import once
 
-if TYPE_CHECKING:
-    from tiered_memory.conversation.conversation import Conversation
-
-T = TypeVar("T")
 Tracer: TypeAlias = Callable[[str, Callable[[], Context]], object]
 """Runs a recall, given with its query, so that the framework's tracing sees it."""
-
-_MOST_OPEN_TURNS: Final = 1_000  # a turn that fails or is abandoned never says so
 
 
 class OpenTurn:
     """Recalls once, arranges each request, and records the answer. It lives in RAM, and may be lost.
 
-    `before` is what comes ahead of the question, if the caller keeps the history.
+    `before` is what comes ahead of the question, if the caller keeps the history. `receipts` are those that
+    the caller has saved for it, and `receipt` is this turn's, if it is worth saving.
     """
 
     def __init__(
-        self, conversation: "Conversation", asked: Sequence[Said], before: Sequence[Said] | None = None
+        self,
+        session: Session,
+        asked: Sequence[Said],
+        before: Sequence[Said] | None = None,
+        receipts: Iterable[Sequence[Any]] = (),
     ) -> None:
-        self.conversation, self.asked, self.before = conversation, asked, before
-        self._config = conversation._config
+        self.session, self.asked, self.before = session, Turn(asked).asked, before
+        self.receipt: list[Any] | None = None
+        self._config, self._saved = session._config, [Receipt(*each) for each in receipts]
         self._recalled: Context | None = None
-        self._replaced: Turn | None = None
         self._prefix: int | None = None
         self._replies_to_prefix: set[int] = set()
-        if before is None and not any(said.id for said in asked):
-            return
-        with self._config.guard("read the history"):
-            chat = conversation._transcript()
-            self._replaced = recording.answered_before(chat, self._keyed(), before)
-            if before and not self._replaced:
-                recording.follow_edit(chat, before)
-
-    @property
-    def question(self) -> str:
-        return "\n".join(said.text for said in with_words(self.asked))
 
     @property
     def block(self) -> str:
         return self._recalled.text if self._recalled else ""
 
-    def history(self) -> list[Turn]:
-        """The session's recent turns, without the one that this turn answers again."""
+    def history(self) -> list[Said]:
+        """The session's recent turns, without the one that this turn replaces."""
         with self._config.guard("read the history"):
-            return self.conversation._transcript().recent(self._replaced.ids if self._replaced else ())
+            replaced = self._replaced.ids
+            return [said for turn in self.session._transcript().recent(replaced) for said in turn.pair()]
         return []
 
-    def ids_of(self, turns: Sequence[Turn]) -> list[list[str]]:
-        """For each turn of a history that the caller keeps, the memories that hold it."""
+    def revised(self, messages: Sequence[Said]) -> list[Said]:
+        """Finished turns that the caller keeps, without what has been forgotten or changed since."""
         with self._config.guard("read the history"):
-            stored = {turn.pair(): turn.ids for turn in self.conversation._transcript().all()}
-            return [stored.get(turn.cleaned().pair(), []) for turn in turns]
-        return [[] for _ in turns]
+            return Receipts(self.session._transcript(), self._saved).revised(messages) if messages else []
+        return list(messages)
 
-    def forgotten(self, ids: Iterable[str]) -> set[str]:
-        """Those of the memories that have been deleted or withheld."""
+    def unrecorded(self, turns: Sequence[Turn]) -> Sequence[Turn]:
+        """For a host that shows its turns again and again: those after the last one that was recorded."""
         with self._config.guard("read the history"):
-            chat = self.conversation._transcript()
-            return {id for id in ids if (entry := chat.entry(id)) is None or entry.withheld}
-        return set()
+            receipts = Receipts(self.session._transcript())
+            known = (at + 1 for at in reversed(range(len(turns))) if receipts.knows(turns[at].cleaned()))
+            return turns[next(known, 0) :]
+        return []
 
     def recall(self, shown: Iterable[Said], trace: Tracer | None = None) -> Context:
         """The block, without what the prompt shows. It stays the same, unless a memory in it has changed."""
-        replaced = self._replaced.pair() if self._replaced else ()
-        texts = [said.cleaned().text for said in (*replaced, *shown) if said.role != "system"]
-        question, earlier = self.question, self._recalled
-        recall = cache(partial(self.conversation.context, question, shown=texts, reuse=earlier))
+        texts = [said.cleaned().text for said in (*self._replaced.messages, *shown) if said.role != "system"]
+        question, earlier = "\n".join(said.text for said in with_words(self.asked)), self._recalled
+        recall = cache(partial(self.session.context, question, shown=texts, reuse=earlier))
         if trace and (earlier is None or recall() is not earlier):
             trace(question, recall)
         self._recalled = recall()
@@ -121,15 +110,37 @@ class OpenTurn:
         sent[asked[-1]] = placement.joined(sent[asked[-1]], format, block, first=is_template)
         return sent
 
-    def record(self, answer: str, observations: Iterable[tuple[str, str]] = ()) -> list[Record]:
-        """`observations` are the name and result of each tool call that succeeded."""
-        for tool, result in observations:
-            self.conversation.observe(tool, result)
-        return self.conversation._record(self._keyed(), answer, self.before)
+    def record(self, answer: str, steps: Iterable[Said] = (), results: Sequence[Said] = ()) -> list[Record]:
+        """`steps` came between the question and the answer. `results` are of the tools that succeeded."""
+        with self._config.guard("record the turn"):
+            # With no id and no history, it cannot repeat a stored turn, so a server need not be asked first.
+            chat = self.session._transcript(fresh=self._may_repeat or not self._config.remember)
+            receipts, turn = (
+                Receipts(chat, self._saved),
+                Turn([*self.asked, *steps, Said("assistant", answer)]),
+            )
+            earlier = recording.replaced_by(chat, receipts, self.asked, self.before)
+            written, receipt = recording.record(chat, receipts, turn, earlier, results)
+            # A store in RAM starts empty, and would seem to have forgotten the whole thread.
+            self.receipt = [*receipt] if receipt and chat.engine.options.location.target is not None else None
+            return [entry.record(self.session.scope) for entry in written]
+        return []
 
-    def _keyed(self) -> list[Said]:
-        """Callers may reuse a message's id, so its text counts too."""
-        return [said._replace(id=said.id and digest(said.id, said.text)) for said in self.asked]
+    @property
+    def _may_repeat(self) -> bool:
+        return self.before is not None or any(said.id for said in self.asked)
+
+    @once
+    def _replaced(self) -> Turn:
+        """The stored turn that this one takes the place of, or else an empty one."""
+        with self._config.guard("read the history"):
+            if self._may_repeat:
+                receipts = Receipts(chat := self.session._transcript(), self._saved)
+                if earlier := recording.replaced_by(chat, receipts, self.asked, self.before):
+                    return earlier
+                if self.before and self._config.remember:
+                    recording.follow_edit(chat, receipts, self.before)
+        return Turn([])
 
     def _asked_in(self, said: Sequence[Said]) -> range:
         """Middleware may add messages in the user's role after the question, or summarise it away."""
@@ -139,32 +150,6 @@ class OpenTurn:
             return asked
         start = next((at for at, each in enumerate(said) if each.role != "system"), len(said))
         return range(start, start + (start < len(said) and said[start].role == "aside"))
-
-
-class OpenTurns(Generic[T]):
-    """What an adapter that serves many users keeps about each turn in progress."""
-
-    def __init__(self) -> None:
-        self._turns: dict[Hashable, T] = {}
-        self._lock = threading.Lock()
-
-    def get(self, key: Hashable) -> T | None:
-        return self._turns.get(key)
-
-    def add(self, key: Hashable, turn: T) -> T:
-        with self._lock:
-            self._turns[key] = turn
-            if len(self._turns) > _MOST_OPEN_TURNS:
-                del self._turns[next(iter(self._turns))]
-        return turn
-
-    def drop(self, key: Hashable) -> None:
-        with self._lock:
-            self._turns.pop(key, None)
-
-    def __deepcopy__(self, memo: object) -> Self:
-        """A copy of an adapter may be handed a turn that the original began."""
-        return self
 
 
 def _replies(messages: Sequence[Said], start: int) -> list[int]:

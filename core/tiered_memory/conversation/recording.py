@@ -2,145 +2,174 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import groupby
-from typing import Any
+from itertools import count, takewhile
 from uuid import uuid4
 
 from tiered_memory import arguments
 from tiered_memory.conversation.forgetting import commit_turn
-from tiered_memory.conversation.history import CUT, Transcript, as_said
+from tiered_memory.conversation.history import Transcript, is_form_of
 from tiered_memory.conversation.learning import learn_later
-from tiered_memory.conversation.turns import Said, Turn, last_turn, with_words
-from tiered_memory.engine import operations
+from tiered_memory.conversation.observations import clipped, default_importance, is_worth_keeping
+from tiered_memory.conversation.receipts import Receipt, Receipts
+from tiered_memory.conversation.screening import without_secrets
+from tiered_memory.conversation.turns import Said, Turn, as_turns
+from tiered_memory.engine.operations import Delete, IfAbsent, IfPresent, Operation, Remember, Rewrite
 from tiered_memory.entry import Entry, digest
 from tiered_memory.errors import MemoryRefusedError
 from tiered_memory.notes import Note, as_note, screen
-from tiered_memory.recall.prompt import escape_placeholders
+from tiered_memory.records import Tier
 
 
 def record(
-    chat: Transcript, asked: Sequence[Said], answer: str, before: Sequence[Said] | None
-) -> list[Entry]:
-    """`before` is what the caller showed ahead of the question, if the caller keeps the history."""
-    # A message that was sent again, because the model had failed, is still in a checkpointed thread.
-    asked = [[*same][-1] for _, same in groupby(asked, lambda said: (said.speaker, said.text))]
-    turn = _identified(chat.session, asked, answer)
-    spoken = with_words([*turn.asked, *filter(None, [turn.answer])])
-    for said in spoken:
+    chat: Transcript, receipts: Receipts, turn: Turn, earlier: Turn | None, results: Sequence[Said] = ()
+) -> tuple[list[Entry], Receipt | None]:
+    """`earlier` is the stored turn that it replaces, and `results` are those of the tools that succeeded."""
+    typed, engine, config = turn.cleaned(), chat.engine, chat.config
+    for said in typed.messages:
         arguments.any_text("message" if said.role == "user" else "answer", said.text)
-    if not chat.config.remember:
-        chat.engine.transcripts.extend((chat.address, chat.session), chat.snapshot.cleared, spoken)
-        return []
-    if earlier := answered_before(chat, asked, before):
-        return _answer_again(chat, earlier, spoken, by_id=bool({*earlier.ids} & {*turn.ids}))
-    new = [said for said in spoken if not chat.entry(said.id)]
-    is_new = [operations.IfAbsent(said.id) for said in new if said.id]
-    written = commit_turn(
-        chat.engine, chat.address, [*is_new, *_remembering(chat, new)], chat.config.on_forget
-    )
-    if chat.config.llm:
-        learn_later(chat.engine, chat.config.llm, chat.address, written)
-    return written
+    safe, size = without_secrets(engine, [*typed.messages, *results, *turn.steps]), len(typed.messages)
+    key = (turn.asked[-1].id if turn.asked else None) or uuid4().hex
+    new = [_identified(chat, said, key, earlier) for said in safe[:size]]
+    if not config.remember:
+        engine.transcripts.extend((chat.address, chat.session), chat.snapshot.cleared, new)
+        return [], None
+    observe(chat, safe[size : size + len(results)])
+    saving = {said.id: each for said in new if (each := _remembering(chat, said))}
+    stored = Turn([said._replace(text=saving[said.id].note.text) for said in new if said.id in saving])
+    changes: list[Operation]
+    if earlier is None:
+        changes = [op for id in stored.ids if not chat.entry(id) for op in (IfAbsent(id), saving[id])]
+    elif _is_edit(chat, receipts, typed, stored, earlier, key):
+        changes = _replacing(chat, earlier, stored, saving)
+    elif _takes_answer(chat, receipts, typed, stored, earlier):
+        stored = Turn([*earlier.asked, stored.messages[-1]])
+        changes = _replacing(chat, earlier, stored, saving)
+    else:
+        changes, stored = [], earlier
+    done = commit_turn(engine, chat.address, changes, config.on_forget) if changes else []
+    written = list({entry.id: entry for entry in done if entry.id in saving}.values())
+    if config.llm:
+        learn_later(engine, config.llm, chat.address, written)
+    # Scratch goes with nobody asking, which is no reason to cut a thread.
+    lasts = stored.ids and config.remember_tier is not Tier.WORKING
+    return written, receipts.issue(typed, stored) if lasts else None
 
 
-def answered_before(chat: Transcript, asked: Sequence[Said], before: Sequence[Said] | None) -> Turn | None:
-    """The stored turn that this one regenerates, or that another agent has already answered.
+def observe(chat: Transcript, results: Sequence[Said]) -> list[Entry]:
+    """Keep tools' results, which hold no secrets by now, in working memory."""
+    saving, importance = [], chat.config.importance or default_importance
+    for result in results:
+        if is_worth_keeping(tool := result.speaker or "unknown", text := clipped(result.text)):
+            fields = dict(text=text, id=digest(chat.session, tool, text), importance=importance(tool, text))
+            note = _allowed(
+                chat, **fields, tier=Tier.WORKING, speaker=f"tool:{tool}", metadata={"source": tool}
+            )
+            saving += [Remember(note)] if note else []
+    return chat.engine.commit(chat.address, saving) if saving else []
+
+
+def replaced_by(
+    chat: Transcript, receipts: Receipts, asked: Sequence[Said], before: Sequence[Said] | None
+) -> Turn | None:
+    """The stored turn that this question edits or regenerates, or that another agent has already answered.
 
     It is known by the id of the user's message. Failing that, it is the session's last turn, if that has the
-    same question and the caller's history stops just short of it.
+    same question and the caller's history, `before`, stops just short of it.
     """
-    turn = _identified(chat.session, asked, "")
-    stored = [said for id in turn.ids if (entry := chat.entry(id)) and (said := as_said(entry))]
-    if any(said.id in turn.ids[-2:] for said in stored):
-        answer = stored.pop() if stored[-1].role == "assistant" else None
-        return Turn(stored, answer)
-    if before is None or not chat.turns or not _same_question(chat.turns[-1], Turn(with_words(asked))):
+
+    def stored(key: str | None, role: str = "user") -> Said | None:
+        return chat.said(digest(chat.session, key, role), withheld=True) if key else None
+
+    key = asked[-1].id if asked else None
+    if (answer := stored(key, "assistant")) or stored(key):
+        numbered = takewhile(bool, (stored(digest(key, number)) for number in count()))
+        found = filter(None, (*numbered, *(stored(said.id) for said in asked), answer))
+        return Turn(list(dict.fromkeys(found)))
+    if before is None or not chat.turns or not _asks(last := chat.turns[-1], Turn(asked).cleaned()):
         return None
-    last, shown = chat.turns[-1], last_turn(before)
-    if not before:
-        return last
-    if shown is None or len(chat.turns) < 2 or not _same_question(shown, chat.turns[-2]):
+    shown = _last(receipts.revised(before))
+    if not shown.asked:
+        return last if len(chat.turns) == 1 else None
+    if len(chat.turns) < 2 or not _asks(chat.turns[-2], shown):
         return None
     # If the user said the same twice in a row, only the answers tell which turn the history ends with.
-    is_left_out = _same_answer(shown, chat.turns[-2]) and not _same_answer(shown, last)
-    return last if is_left_out or not _same_question(shown, last) else None
+    is_left_out = is_form_of(chat.turns[-2].reply, shown.reply) and not is_form_of(last.reply, shown.reply)
+    return last if is_left_out or not _asks(last, shown) else None
 
 
-def follow_edit(chat: Transcript, before: Sequence[Said]) -> list[Entry]:
+def follow_edit(chat: Transcript, receipts: Receipts, before: Sequence[Said]) -> None:
     """If the caller's history ends with the session's last turn but another answer, store that answer."""
-    shown = last_turn(before)
-    if not (shown and shown.answer and shown.reply and chat.turns and chat.config.remember):
-        return []
-    last = chat.turns[-1]
-    if not last.answer or not _same_question(shown, last) or shown.reply.endswith((CUT, "…", "...")):
-        return []
-    if any(_same_question(shown, turn) and _same_answer(shown, turn) for turn in reversed(chat.turns)):
-        return []
-    return _rewrite(chat, last.answer, shown.reply)
+    shown = _last(receipts.revised(before))
+    if not (chat.turns and (last := chat.turns[-1]).answer and _asks(last, shown) and shown.reply):
+        return
+    is_known = any(_asks(turn, shown) and is_form_of(turn.reply, shown.reply) for turn in chat.turns)
+    # An answer that has only gained words may be the one from which they were cut.
+    is_uncut = _words(last.reply) <= _words(shown.reply)
+    if not (is_known or is_uncut or shown.reply.endswith(("…]", "…", "..."))):
+        record(chat, receipts, shown, last)
 
 
-def screened(chat: Transcript, **fields: Any) -> Note | None:
-    """None if the hook refuses it: that is its job, and no reason to fail the chat."""
+def _is_edit(chat: Transcript, receipts: Receipts, typed: Turn, new: Turn, old: Turn, key: str) -> bool:
+    """Whether the user changed the question. The store's may differ because it was cut or corrected."""
+    has_its_id = any(digest(chat.session, key, role) in old.ids for role in ("user", "assistant"))
+    at_first = [chat.snapshot.get(id)[0].text for id in Turn(old.asked).ids]
+    is_repeat = receipts.latest(old).question == receipts.hashes(typed)[0]
+    is_repeat = is_repeat or at_first == [said.text for said in new.asked]
+    return has_its_id and not is_repeat and new.question != old.question
+
+
+def _takes_answer(chat: Transcript, receipts: Receipts, typed: Turn, new: Turn, old: Turn) -> bool:
+    """Answering again never undoes a cut, a correction or a request to forget."""
+    is_intact = new.question == old.question or is_form_of(old.question, typed.question)
+    is_touched = any(len(held) > 1 or held[-1].withheld for held in map(chat.snapshot.get, old.ids))
+    is_repeat = receipts.latest(old).turn == receipts.hashes(typed)[1]
+    return bool(new.answer) and is_intact and not is_touched and not is_repeat
+
+
+def _replacing(chat: Transcript, old: Turn, new: Turn, saving: dict[str | None, Remember]) -> list[Operation]:
+    """A `Rewrite` of each message whose words differ. A withheld turn, or one of others, is stored afresh."""
+    speakers = [[(said.id, said.speaker) for said in turn.asked] for turn in (old, new)]
+    if speakers[0] != speakers[1] or not all(map(chat.said, old.ids)):
+        return [*map(Delete, old.ids), *saving.values()]
+    held = {said.id: said.text for said in old.messages}
+    changes: list[Operation] = [*map(IfPresent, old.ids), *map(Delete, {*old.ids} - {*new.ids})]
+    for id, said in zip(new.ids, new.messages, strict=True):
+        if id not in held:
+            changes += IfAbsent(id), saving[id]
+        elif held[id] != said.text:
+            changes.append(Rewrite(id, said.text))
+    return changes
+
+
+def _identified(chat: Transcript, said: Said, key: str, earlier: Turn | None) -> Said:
+    """With the id of its memory, which follows from the message's own. `key` is the last question's."""
+    if said.role == "assistant":
+        old = earlier and earlier.answer
+        return Said(said.role, said.text, id=old.id if old else digest(chat.session, key, said.role))
+    return Said(said.role, said.text, said.speaker, digest(chat.session, said.id or uuid4().hex, said.role))
+
+
+def _remembering(chat: Transcript, said: Said) -> Remember | None:
+    fields = dict(text=said.text, speaker=said.speaker or said.role, tier=chat.config.remember_tier)
+    note = _allowed(chat, id=said.id, **fields)
+    return Remember(note, marks={"role": "user"} if said.speaker else {}) if note else None
+
+
+def _allowed(chat: Transcript, **fields: object) -> Note | None:
+    """None if `before_write` refuses it: that is its job, and no reason to fail the chat."""
     with suppress(MemoryRefusedError):
         note = as_note(fields | {"scope": chat.address.scope, "session": chat.session})
         return screen(note, chat.engine.options.before_write)
     return None
 
 
-def _identified(session: str, asked: Sequence[Said], answer: str) -> Turn:
-    """With the ids of their memories, which follow from the messages' own."""
-    keys = [said.id or uuid4().hex for said in asked] or [uuid4().hex]
-    return Turn(
-        [said._replace(id=digest(session, key, "user")) for said, key in zip(asked, keys, strict=False)],
-        Said("assistant", answer, id=digest(session, keys[-1], "assistant")),
-    )
+def _last(messages: Sequence[Said]) -> Turn:
+    return as_turns(messages)[-1].cleaned() if messages else Turn([])
 
 
-def _answer_again(chat: Transcript, earlier: Turn, spoken: list[Said], *, by_id: bool) -> list[Entry]:
-    """It never brings back a turn that was withheld, or whose question has since been changed."""
-    entries = [entry for id in earlier.ids if (entry := chat.entry(id))]
-    if not spoken or spoken[-1].role != "assistant" or any(entry.withheld for entry in entries):
-        return []
-    *asked, answer = spoken
-    kept = [said.text for said in earlier.asked]
-    differs = by_id and kept != [said.text for said in asked]
-    if differs and kept != [each.note.text for each in _remembering(chat, asked)]:  # not just redacted
-        return []
-    if earlier.answer:
-        return _rewrite(chat, earlier.answer, answer.text)
-    guards = operations.IfPresent(entries[-1].id), operations.IfAbsent(answer.id or "")
-    return chat.engine.commit(chat.address, [*guards, *_remembering(chat, [answer])])
+def _asks(stored: Turn, typed: Turn) -> bool:
+    return bool(stored.asked) and is_form_of(stored.question, typed.question)
 
 
-def _rewrite(chat: Transcript, old: Said, text: str) -> list[Entry]:
-    """An answer that the application has updated stays as the application left it."""
-    if not old.id or text == old.text or len(chat.snapshot.get(old.id)) != 1:
-        return []
-    notes = [remembering.note for remembering in _remembering(chat, [old._replace(text=text)])]
-    if not notes or notes[0].text == old.text:
-        return []
-    return chat.engine.commit(
-        chat.address, [operations.IfPresent(old.id), operations.Rewrite(old.id, notes[0].text)]
-    )
-
-
-def _remembering(chat: Transcript, messages: Sequence[Said]) -> list[operations.Remember]:
-    remembering = []
-    for said in messages:
-        fields = dict(text=said.text, speaker=said.speaker or said.role, id=said.id)
-        if note := screened(chat, **fields, tier=chat.config.remember_tier):
-            remembering.append(operations.Remember(note, marks={"role": "user"} if said.speaker else {}))
-    return remembering
-
-
-def _same_question(one: Turn, other: Turn) -> bool:
-    return bool(one.asked) and _plain(one.question) == _plain(other.question)
-
-
-def _same_answer(one: Turn, other: Turn) -> bool:
-    return _plain(one.reply) == _plain(other.reply)
-
-
-def _plain(text: str) -> str:
-    """A history that we supplied may come back as it was written for a template."""
-    return escape_placeholders(text.strip())
+def _words(text: str) -> set[str]:
+    return {"".join(filter(str.isalnum, word)) for word in text.split()}

@@ -4,9 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import Any, Final, TypeAlias
 
+from tiered_memory import arguments
 from tiered_memory.recall.prompt import holds_block, without_blocks
 
 Content: TypeAlias = str | list[Any]
+
+CUT: Final = " […]"
 
 # How models open their reasoning, and how they close it.
 _MARKS: Final = {
@@ -17,9 +20,10 @@ _MARKS: Final = {
     r"<\|channel>thought": r"<channel\|>",  # Gemma
     r"<\|channel\|>analysis": r"<\|channel\|>final<\|message\|>",  # gpt-oss
 }
-_OPENS_WITH_REASONING: Final = re.compile(rf"\s*({'|'.join(_MARKS)})", re.IGNORECASE)
-# Within a sentence, the answer is talking about the tag.
-_PAUSES_TO_REASON: Final = re.compile(r"(\n|[.!?] ?)<think(ing)?>(?! )")
+# It starts an answer, a line or a sentence. Within a sentence, the answer is talking about the tag.
+_REASONS: Final = re.compile(
+    rf"\A\s*+(?i:{'|'.join(_MARKS)})|\n<think>|(\n|[.!?] ?)<think(ing)?>(?! )(?P<if_closed>)"
+)
 # Code comes first, so that an answer can show these tags. An unclosed tag is matched too, to stay linear.
 _CODE_OR_REASONING: Final = re.compile(
     r"(?P<code>```.*?(```|\Z)|`[^`\n]*`)|"
@@ -31,18 +35,30 @@ _END_OF_REASONING: Final = re.compile(r"((?<![ `\"'])|(?<=[.!?] ))</think>\s*")
 
 
 def text_of(content: object) -> str:
-    """The text of a message's content, which may be a list of parts. Images and reasoning are left out."""
+    """The text of a message's content: a text, a part or a list of parts. Other parts are left out."""
     if isinstance(content, list | tuple):
-        return "\n".join(filter(None, (part_text(part) or "" for part in content)))
-    return "" if content is None else str(content)
+        return "\n".join(filter(None, map(part_text, content)))
+    return str(content) if isinstance(content, int | float) else part_text(content) or ""
+
+
+def checked_text(argument: str, content: Content) -> str:
+    text = text_of(content) if isinstance(content, list) else content
+    return arguments.any_text(argument, mended(text) if isinstance(text, str) else text)
+
+
+def parts_of(content: Content) -> list[Any]:
+    return content if isinstance(content, list) else []
+
+
+def kind_of(part: object) -> object:
+    """A part is a dict, or an SDK's own class."""
+    return part.get("type", "text") if isinstance(part, Mapping) else getattr(part, "type", None)
 
 
 def part_text(part: object) -> str | None:
     """None if the part is not text."""
-    if isinstance(part, Mapping) and part.get("type", "text") in ("text", "input_text", "output_text"):
-        part = part.get("text")
-    elif getattr(part, "type", None) == "text":  # an SDK's own class
-        part = getattr(part, "text", None)
+    if kind_of(part) in ("text", "input_text", "output_text"):
+        part = part.get("text") if isinstance(part, Mapping) else getattr(part, "text", None)
     return part if isinstance(part, str) else None
 
 
@@ -59,8 +75,8 @@ def mended(text: str) -> str:
 
 def without_reasoning(answer: str) -> str:
     """Many open models write their reasoning into the answer, between tags."""
-    pauses = "\n<think>" in answer or ("</think" in answer and _PAUSES_TO_REASON.search(answer))
-    if pauses or _OPENS_WITH_REASONING.match(answer):
+    found = _REASONS.search(answer)
+    if found and (found["if_closed"] is None or "</think" in answer):
         return _CODE_OR_REASONING.sub(lambda found: found["code"] or "", answer).strip()
     if "<think>" not in answer and (end := _END_OF_REASONING.search(answer)):
         return answer[end.end() :]

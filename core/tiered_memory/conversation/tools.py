@@ -12,6 +12,8 @@ from tiered_memory.conversation.binding import Binding
 from tiered_memory.conversation.conversation import Conversation
 from tiered_memory.conversation.excerpts import best_within
 from tiered_memory.conversation.learning import remembered_by_model
+from tiered_memory.conversation.screening import without_secrets
+from tiered_memory.conversation.turns import Said
 from tiered_memory.errors import InvalidInputError, MemoryRefusedError
 from tiered_memory.knowing.forgetting import forget_exchange
 from tiered_memory.notes import as_note, screen
@@ -46,10 +48,12 @@ class MemoryTool:
 def _remember(binding: Binding, conversation: Conversation, text: str, pin: bool) -> str:
     engine, scope = conversation._engine(), conversation.scope
     tier = binding.config.remember_tier if binding.config.gave("remember_tier") else Tier.SEMANTIC
-    note = as_note({"text": text, "scope": scope, "tier": tier, "pinned": pin or None})
+    [safe] = without_secrets(engine, [Said("assistant", text)])
+    note = as_note({"text": safe.text, "scope": scope, "tier": tier, "pinned": pin or None})
     snapshot = engine.snapshot(engine.address(scope))
     saving = remembered_by_model(snapshot, screen(note, engine.options.before_write))
-    return f"Remembered, with id {engine.commit(snapshot.address, [saving])[0].id}"
+    caveat = "" if safe.text == text else " all but its secrets"
+    return f"Remembered{caveat}, with id {engine.commit(snapshot.address, [saving])[0].id}"
 
 
 def _search(binding: Binding, conversation: Conversation, query: str) -> str:
@@ -109,8 +113,3 @@ ALL: Final = (_REMEMBER, _SEARCH, _FORGET)
 
 def offered(binding: Binding) -> Sequence[MemoryTool]:
     return ALL if binding.config.remember else [_SEARCH]
-
-
-def is_memory_tool(name: str) -> bool:
-    """Their results are not observations: keeping one would store a recall again."""
-    return any(tool.name == name for tool in ALL)

@@ -113,7 +113,8 @@ def _search(engine: Engine, snapshot: Snapshot, query: Query) -> Search:
         now=now,
         weights=fitted,
     )
-    return Search(question, calendar, fitted, query.threshold, query.as_of, query.session, options.reranker)
+    limits = query.threshold, query.as_of, query.session
+    return Search(question, calendar, fitted, *limits, options.reranker, engine.settings.redact_secrets)
 
 
 def _prepare(engine: Engine, snapshot: Snapshot, query: Query) -> tuple[Scopes, Search]:
@@ -183,6 +184,7 @@ def _fields(match: Match, scope: str | None) -> dict[str, Any]:
     """The arguments of a `Hit`."""
     fields = match.entry.record_fields(scope if match.shared is None else match.shared)
     return fields | {
+        "text": match.text(),
         "score": match.score,
         "similarity": match.similarity,
         "why": match.why,

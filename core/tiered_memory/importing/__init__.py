@@ -11,13 +11,14 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from functools import partial
 from itertools import chain
-from typing import IO, Final, TypeAlias
+from typing import IO, Any, Final, TypeAlias
 
 from tqdm import tqdm
 
-from tiered_memory.arguments import NameLike, TierLike
+from tiered_memory.conversation.screening import without_secrets
+from tiered_memory.conversation.turns import Said
 from tiered_memory.engine import Engine, transfer
 from tiered_memory.engine.operations import Delete, Operation, Remember
 from tiered_memory.entry import Entry, to_micros
@@ -25,11 +26,11 @@ from tiered_memory.errors import InvalidInputError
 from tiered_memory.importing import chats, files, objects, sheets, stores
 from tiered_memory.importing.files import File
 from tiered_memory.importing.objects import Item
-from tiered_memory.importing.reading import FORMATS, Overwrite, Reading, refusal
+from tiered_memory.importing.reading import FORMATS, Overwrite, People, Reading, refusal
 from tiered_memory.importing.values import DateOrder
 from tiered_memory.records import Tier
 
-__all__ = ["DateOrder", "Export", "File", "Memories", "Reading", "checked", "import_file"]
+__all__ = ["DateOrder", "Export", "File", "Memories", "People", "Reading", "checked", "import_file"]
 
 logger = logging.getLogger(__name__)
 
@@ -96,26 +97,9 @@ class Export:
         return transfer.import_(engine, files.rewound(self._text), progress=progress)
 
 
-def import_file(
-    engine: Engine,
-    file: File,
-    *,
-    scope: NameLike | None = None,
-    tier: TierLike | None = None,
-    session: NameLike | None = None,
-    date_order: DateOrder | None = None,
-    encoding: str | None = None,
-    progress: bool = False,
-) -> int:
+def import_file(engine: Engine, file: File, *, progress: bool = False, **options: Any) -> int:
     """Check the whole file, then store it. Returns the number of memories."""
-    reading = Reading(
-        scope=scope,
-        tier=tier,
-        session=session,
-        date_order=date_order,
-        encoding=encoding,
-        before_write=engine.options.before_write,
-    )
+    reading = Reading(**options, before_write=engine.options.before_write)
     with checked(file, reading, progress=progress) as found:
         for message in reading.warnings:
             warnings.warn(message, stacklevel=3)
@@ -165,9 +149,19 @@ def _read(text: IO[str], name: str, reading: Reading) -> Iterable[Remember] | Ex
         if first.group is not None:
             raise InvalidInputError("An export has one memory a line, not a list. Use the file as written.")
         return Export(text, chain([first], rest), reading)
-    for recognises, reader in _READERS:
-        if recognises(first):
-            return reader(chain([first], rest), reading)
+    for item in chain([first], rest):
+        for recognises, reader in _READERS:
+            if recognises(item):
+                return reader(chain([item], rest), reading)
+        if "text" in map(str.lower, item):
+            return sheets.from_json(partial(objects.read, text, reading, name), reading)
+        if "type" not in item:  # a chat may open with a provider's other items
+            break
+    if "data_files" in first:
+        raise InvalidInputError(
+            "This is the list of links that Claude sends. Download conversations-000.zip from it, with any "
+            "further parts, and import the zip or the folder that holds them."
+        )
     raise refusal(first.place, f"no known format has the keys {list(first)!r:.100}. {FORMATS}")
 
 
@@ -175,10 +169,10 @@ def _batches(memories: Iterable[Remember]) -> Iterator[dict[str | None, list[Rem
     """By scope, and small enough that their texts and vectors take little RAM."""
     batch: dict[str | None, list[Remember]] = defaultdict(list)
     count = characters = 0
-    for memory in memories:
-        batch[memory.note.scope].append(memory)
-        count, characters = count + 1, characters + len(memory.note.text)
-        if count == _BATCH or characters >= _BATCH_CHARACTERS:
+    for turn in chats.grouped(memories):
+        batch[turn[0].note.scope] += turn
+        count, characters = count + len(turn), characters + sum(len(each.note.text) for each in turn)
+        if count >= _BATCH or characters >= _BATCH_CHARACTERS:
             yield batch
             batch, count, characters = defaultdict(list), 0, 0
     yield batch
@@ -187,20 +181,19 @@ def _batches(memories: Iterable[Remember]) -> Iterator[dict[str | None, list[Rem
 def _commit(engine: Engine, scope: str | None, memories: list[Remember]) -> list[str]:
     """Returns their ids."""
     snapshot = engine.snapshot(address := engine.address(scope))
-    held: list[str] = []
+    held = {str(m.note.id) for m in memories for e in snapshot.get(m.note.id or "")[-1:] if _is_settled(m, e)}
     operations: list[Operation] = []
-    for memory in memories:
-        note = memory.note
-        stored = snapshot.get(note.id) if note.id else ()
-        if stored and _is_settled(memory, stored[-1]):
-            held.append(stored[-1].id)
-        elif isinstance(memory, Overwrite):
-            operations += [Delete(str(note.id)), Remember(note, marks=memory.marks)]
-        elif note.tier is None and engine.options.default_tier is not Tier.SEMANTIC:  # scratch would not last
-            operations.append(replace(memory, note=note.model_copy(update={"tier": Tier.SEMANTIC})))
-        else:
-            operations.append(memory)
-    return held + [entry.id for entry in (engine.commit(address, operations) if operations else ())]
+    for turn in chats.grouped(memory for memory in memories if memory.note.id not in held):
+        said = [Said(memory.marks.get("role") or "assistant", memory.note.text) for memory in turn]
+        is_chats = "role" in turn[0].marks or "by_model" in turn[0].marks
+        for memory, safe in zip(turn, without_secrets(engine, said) if is_chats else said, strict=True):
+            lasts = memory.note.tier or engine.options.default_tier is Tier.SEMANTIC
+            note = memory.note.model_copy(
+                update={"text": safe.text} | ({} if lasts else {"tier": Tier.SEMANTIC})
+            )
+            operations += [Delete(str(note.id))] if isinstance(memory, Overwrite) else []
+            operations.append(Remember(note, marks=memory.marks))
+    return [*held, *(entry.id for entry in (engine.commit(address, operations) if operations else ()))]
 
 
 def _is_settled(memory: Remember, stored: Entry) -> bool:

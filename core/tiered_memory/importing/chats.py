@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any, Final, NamedTuple
 
-from tiered_memory.conversation.placement import step_role
-from tiered_memory.conversation.text import own_words, without_reasoning
+from tiered_memory.conversation.turns import Said
 from tiered_memory.engine.operations import Remember
-from tiered_memory.entry import Role, digest
+from tiered_memory.entry import Role, digest, to_micros
 from tiered_memory.importing.objects import SESSION_KEYS, TIME_KEYS, Item
 from tiered_memory.importing.reading import FORMATS, Reading, refusal
 from tiered_memory.records import Tier
@@ -21,53 +20,71 @@ _ROLES: Final[Mapping[str, Role]] = {
     **dict.fromkeys(["assistant", "ai", "model"], "assistant"),
 }
 _NOT_SPOKEN: Final = ("system", "developer", "tool", "function", "remove")
+_KNOWN: Final = (*_ROLES, *_NOT_SPOKEN, "chat", "AIMessageChunk", "HumanMessageChunk")
 _NO_WORDS: Final = "system prompts, tools or no text"
 # How ChatGPT marks citations and widgets in an answer. An entity's marker holds a name that the user saw.
-_ENTITY: Final = re.compile('\ue200entity\ue202\\["[^"]*", ?"([^"]*)"[^\ue200\ue201]*\ue201')
-_MARKER: Final = re.compile(" ?(\ue200[^\ue200\ue201]*\ue201|【[\\d:]+†[^【】]*】)|[\ue203-\ue206]")
+_MARKER: Final = re.compile(
+    '\ue200entity\ue202\\["[^"\ue200]*", ?"([^"\ue200]*)"[^\ue200\ue201]*\ue201'
+    '| ?(?:\ue200(?!entity\ue202\\[")[^\ue200\ue201]*\ue201|【[\\d:]+†[^【】]*】)|[\ue203-\ue206]'
+)
+_PEOPLE: Final = (
+    'To give each their own scope, pass --people several (people="several") and no scope. '
+    'If they are one person\'s chats, pass --people one (people="one")'
+)
 
 
 class Chat(NamedTuple):
-    """Its messages have a `role` and a `content`. `name` is the session's, if the file gives one."""
+    """Its messages have a `role` and a `content`. The file may name its session, and whose it is."""
 
     messages: Iterable[Item]
     name: str | None = None
-
-
-class _Said(NamedTuple):
-    speaker: str
-    text: str
-    message: Item
+    owner: str | None = None
 
 
 def turns(chats: Iterable[Chat], reading: Reading) -> Iterator[Remember]:
     """Sessions and ids come from the content, so importing a file again stores nothing twice."""
     counts = Counter[str]()
     for chat in chats:
-        spoken = _spoken(chat, reading)
+        spoken, owner = _spoken(chat, reading), chat.owner
         given = chat.name or reading.session
-        name = given or f"import-{digest(*(f'{speaker}:{text}' for speaker, text, _ in spoken))[:12]}"
+        name = given or f"import-{digest(*(f'{said.speaker}:{said.text}' for said in spoken))[:12]}"
         start = counts[name]
         counts[name] += len(spoken)
         session = name if given or not start else f"{name}-{start}"  # two chats may read the same
-        for position, (speaker, text, message) in enumerate(spoken, start):
-            role = _ROLES.get(speaker)
-            words = own_words(without_reasoning(text) if role == "assistant" else text)
-            if not words.strip():
+        for position, said in enumerate(spoken, start):
+            message, role, words = said.raw, _ROLES.get(said.speaker or ""), said.cleaned().text
+            if not words:
                 reading.skipped[_NO_WORDS] += 1
                 continue
+            scope, owner = (
+                message.first("scope", "user_id"),
+                (said.role == "user" and message.owner()) or owner,
+            )
+            if scope is None and owner and reading.people != "one":
+                scope = reading.scope_for(message.place, owner, owner if reading.people else None, _PEOPLE)
             named = role == "user" and isinstance(message.get("name"), str) and message["name"].strip()
             fields = {
                 "text": words,
-                "id": digest(name, position, speaker, text),
-                "scope": message.first("scope", "user_id"),
+                "id": digest(name, position, said.speaker, said.text),
+                "scope": scope,
                 "tier": reading.tier or Tier.EPISODIC,
-                "speaker": named or speaker,
+                "speaker": named or said.speaker,
                 "session": message.first(*SESSION_KEYS) or session,
                 "at": message.time(*TIME_KEYS, order=reading.date_order),
                 "metadata": message.get("metadata"),
             }
             yield reading.memory(message.place, fields, {"role": role})
+
+
+def grouped(memories: Iterable[Remember]) -> Iterator[list[Remember]]:
+    """Each memory with the replies to it."""
+    turn: list[Remember] = []
+    for memory in memories:
+        if turn and (memory.marks.get("role") != "assistant" or memory.note.scope != turn[0].note.scope):
+            yield turn
+            turn = []
+        turn.append(memory)
+    yield from [turn] if turn else ()
 
 
 def is_message(item: Item) -> bool:
@@ -91,27 +108,30 @@ def is_chat_store(item: Item) -> bool:
 
 
 def chat_stores(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
-    """Lists of messages by key, such as LlamaIndex's SimpleChatStore. Each key is a session."""
+    """Lists of messages by key, such as LlamaIndex's SimpleChatStore. Each key may be another person's."""
     seen = Counter[str]()
     for store in map(_keyed, items):
         for key in (key for key in store if store[key]):
             seen[key] += 1  # a key that comes again, on another line, is another chat
             name = key if seen[key] == 1 else f"{key} ({seen[key]})"
-            yield from turns([Chat(map(_plain, store.each(key)), name)], reading)
-    if len(seen) > 1:
-        reading.warn(
-            f"The chat store has {len(seen):,} keys ({', '.join(seen):.100}), which become sessions "
-            "of one scope. If they are different people, save a file for each, with its own scope."
-        )
+            yield from turns([Chat(map(_plain, store.each(key)), name, key)], reading)
 
 
 def chatgpt(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
-    chats = (Chat(_chatgpt_messages(chat), _name(chat, "conversation_id", "id")) for chat in items)
-    return turns(chats, reading)
+    return turns((_chat(each, _chatgpt_messages(each), "conversation_id", "id") for each in items), reading)
 
 
 def claude(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
-    return turns((Chat(_claude_messages(chat), _name(chat, "uuid")) for chat in items), reading)
+    return turns((_chat(each, _claude_messages(each), "uuid") for each in items), reading)
+
+
+def _chat(chat: Item, messages: Iterable[Item], *keys: str) -> Chat:
+    """Its order is that of its links. Servers' clocks differ, so a reply may be dated before its question."""
+    ordered, latest = list(messages), None
+    for message in ordered:
+        if at := message.time("at"):
+            message["at"] = latest = max(at, latest or at, key=to_micros)
+    return Chat(ordered, None if (name := chat.first(*keys)) is None else str(name), chat.owner())
 
 
 def _chatgpt_messages(chat: Item) -> Iterator[Item]:
@@ -156,13 +176,9 @@ def _branch(nodes: dict[str, Item], parent: str, leaf: object) -> list[Item]:
     return branch[::-1]
 
 
-def _name(chat: Item, *keys: str) -> str | None:
-    return None if (name := chat.first(*keys)) is None else str(name)
-
-
 def _unmarked(part: object) -> object:
     if isinstance(part, str) and any(mark in part for mark in "\ue200\ue203†"):  # far quicker than the search
-        return _MARKER.sub("", _ENTITY.sub(r"\1", part))
+        return _MARKER.sub(r"\1", part)
     return part
 
 
@@ -183,14 +199,14 @@ def _plain(message: Item) -> Item:
         case {"role": _, "parts": list(parts)} if "content" not in message:  # Gemini
             changes = {"content": [part for part in parts if _is_shown_text(part)]}
         case {"role": _}:
-            return message
-        case _ if step_role(message):
-            changes = {"role": "tool", "content": None}
+            changes = {"content": message["text"]} if message.keys() & {"text", "content"} == {"text"} else {}
         case {"type": str(kind), "data": {"content": _} as fields}:  # LangChain's messages_to_dict
             changes = _from_langchain(kind, fields)
         case {"lc": 1, "id": [*_, str(kind)], "kwargs": {"content": _} as fields}:  # its dumps
             changes = _from_langchain(kind, fields)
-        case {"type": str(kind), "content": _}:  # its model_dump
+        case {"type": str(kind), "content": content} if (
+            isinstance(content, str) or kind in _KNOWN
+        ):  # its model_dump
             changes = _from_langchain(kind, message)
         case _:
             return message
@@ -203,15 +219,19 @@ def _is_shown_text(part: object) -> bool:
 
 def _from_langchain(kind: str, fields: Mapping[str, Any]) -> dict[str, Any]:
     role = fields.get("role") or kind.removesuffix("Chunk").removesuffix("Message").lower()
+    if "lc_source" in (fields.get("additional_kwargs") or ()):  # a summary or a skill, which no user wrote
+        role = "system"
     return {"role": role, "content": fields["content"], "name": fields.get("name")}
 
 
-def _spoken(chat: Chat, reading: Reading) -> list[_Said]:
+def _spoken(chat: Chat, reading: Reading) -> list[Said]:
     """Leaves out what a live conversation does not record either."""
     spoken = []
     for number, message in enumerate(chat.messages):
         if number == MAX_MESSAGES:
             raise refusal(message.place, f"the chat has more than the limit of {number:,} messages. Split it")
+        if "type" in message and "role" not in message:  # reasoning, a call, or whatever a provider adds next
+            message |= {"role": "tool", "content": None}
         role, content = message.get("role"), message.get("content")
         if not isinstance(role, str) or not message.keys() & {"content", "tool_calls", "function_call"}:
             raise refusal(message.place, f'a message needs a "role" and a "content". {FORMATS}')
@@ -219,7 +239,8 @@ def _spoken(chat: Chat, reading: Reading) -> list[_Said]:
         parts = [] if role.lower() in _NOT_SPOKEN else content if isinstance(content, list) else [content]
         text = "\n".join(filter(None, (_text(message.place, part) for part in parts)))
         if text.strip():
-            spoken.append(_Said(_ROLES.get(role.lower(), role), text, message))
+            side = _ROLES.get(role.lower())
+            spoken.append(Said(side or "user", text, side or role, raw=message))
         else:
             reading.skipped[_NO_WORDS] += 1
     return spoken

@@ -3,12 +3,12 @@
 import codecs
 import io
 import os
-import re
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO, Final, NamedTuple, TypeAlias
 
@@ -26,8 +26,8 @@ _CHUNK: Final = 2**20
 _GUESSED_UP_TO: Final = 100_000_000  # bytes. Only programs write larger files, and they write UTF-8
 # Plain ASCII can pass for these: "ana+Shopping-2024@example.com" is valid UTF-7.
 _NEVER_GUESSED: Final = ("utf-7", "hz")
-# ChatGPT splits a large export into conversations-000.json, conversations-001.json and so on.
-_CHATS: Final = re.compile(r"conversations(-\d+)?\.json")
+# A large export is split into conversations-000.json and so on, and each may be in a zip of its own.
+_CHATS: Final = ("conversations.json", "conversations-[0-9]*.json", "conversations[-_]*.zip")
 
 
 class Part(NamedTuple):
@@ -40,7 +40,8 @@ class Part(NamedTuple):
 
 def opened(file: File, stack: ExitStack) -> list[Part]:
     """They stay open for as long as `stack`."""
-    parts = _parts(file, stack)
+    if not (parts := list(_parts(file, stack))):
+        raise InvalidInputError(f"This zip or folder holds no conversations.json. {FORMATS}.")
     _check_size(sum(part.size for part in parts))
     return parts
 
@@ -66,9 +67,9 @@ def as_text(part: Part, reading: Reading, stack: ExitStack) -> IO[str]:
     except LookupError as error:
         raise InvalidInputError(f"Cannot read the file: {error}. Name its --encoding.") from None
     if rewound(text).read(3) == "```":  # as copied from a chat
-        fenced = re.fullmatch(r"\w*(\n.*\n)```", text.read(MAX_PIECE).rstrip(), re.DOTALL)
-        if fenced and not text.read(1):
-            return io.StringIO(fenced[1])
+        language, _, fenced = text.read(MAX_PIECE).rstrip().partition("\n")
+        if len(language.split()) < 2 and fenced.endswith("\n```") and not text.read(1):
+            return io.StringIO("\n" + fenced.removesuffix("```"))
     return text
 
 
@@ -88,34 +89,40 @@ def lines(text: IO[str]) -> Iterator[str]:
         yield line
 
 
-def _parts(file: File, stack: ExitStack) -> list[Part]:
-    if isinstance(file, str | os.PathLike):
-        path = Path(file).expanduser()
-        if path.is_dir():  # some browsers unpack a zip as they download it
-            chats = [each for each in sorted(path.iterdir()) if _CHATS.fullmatch(each.name)]
-            return _export([Part(stack.enter_context(p.open("rb")), p.stat().st_size, p.name) for p in chats])
-        data: IO[bytes] = stack.enter_context(path.open("rb"))
-        data = data if path.is_file() else _copy(data, stack)
-    elif hasattr(file, "read") and file.read(0) == b"":
-        data = _copy(file, stack)
+def _parts(file: File, stack: ExitStack) -> Iterator[Part]:
+    if not isinstance(file, str | os.PathLike):
+        if not hasattr(file, "read") or file.read(0) != b"":
+            raise InvalidInputError('file must be a path, or a file open for bytes, as with mode "rb".')
+        yield from _unpacked(_copy(file, stack), stack)
+    elif (path := Path(file).expanduser()).is_dir():  # some browsers unpack a zip as they download it
+        found = [each for each in sorted(path.iterdir()) if _is_chats(each.name)]
+        for each in found or sorted(path.glob("User Online Activity/Conversations*.zip")):
+            yield from _unpacked(stack.enter_context(each.open("rb")), stack, each.name)
     else:
-        raise InvalidInputError('file must be a path, or a file open for bytes, as with mode "rb".')
+        data = stack.enter_context(path.open("rb"))
+        yield from _unpacked(data if path.is_file() else _copy(data, stack), stack)
+
+
+def _unpacked(data: IO[bytes], stack: ExitStack, name: str = "") -> Iterator[Part]:
     if data.read(4) != b"PK\x03\x04":
-        return [Part(data, data.seek(0, os.SEEK_END))]
+        yield Part(data, data.seek(0, os.SEEK_END), name)
+        return
     archive = stack.enter_context(zipfile.ZipFile(data))
-    names = sorted(name for name in archive.namelist() if _CHATS.fullmatch(name.rpartition("/")[2]))
-    try:
-        return _export(
-            [Part(stack.enter_context(archive.open(n)), archive.getinfo(n).file_size, n) for n in names]
-        )
-    except RuntimeError as error:  # a password, or a kind of compression that Python lacks
-        raise InvalidInputError(f"Cannot open the zip: {error}. Unpack it, and import its folder.") from None
+    for member in sorted(filter(_is_chats, archive.namelist())):
+        try:
+            inner = stack.enter_context(archive.open(member))
+        except RuntimeError as error:  # a password, or a kind of compression that Python lacks
+            raise InvalidInputError(
+                f"Cannot open the zip: {error}. Unpack it, and import its folder."
+            ) from None
+        if member.lower().endswith(".json"):
+            yield Part(inner, archive.getinfo(member).file_size, member)
+        elif not name:  # one zip deep, as OpenAI's Privacy Portal packs them
+            yield from _unpacked(_copy(inner, stack), stack, member)
 
 
-def _export(parts: list[Part]) -> list[Part]:
-    if not parts:
-        raise InvalidInputError(f"This zip or folder holds no conversations.json. {FORMATS}.")
-    return parts
+def _is_chats(path: str) -> bool:
+    return any(fnmatchcase(path.rpartition("/")[2].lower(), pattern) for pattern in _CHATS)
 
 
 def _copy(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:
@@ -137,7 +144,8 @@ def _encoding(part: Part, reading: Reading) -> str:
     if part.name or part.size > _GUESSED_UP_TO:
         return "utf-8"
     part.data.seek(0)
-    data = part.data.read()
+    # A terminal's colour codes would count as signs of a binary file.
+    data = part.data.read().replace(b"\x1b(B\x1b[", b"    [").replace(b"\x1b[", b" [")
     encoding = chardet.detect(
         data, max_bytes=_GUESSED_UP_TO, prefer_superset=True, exclude_encodings=_NEVER_GUESSED
     )["encoding"]

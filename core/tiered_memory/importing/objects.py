@@ -19,7 +19,8 @@ _NOT_BLANK: Final = re.compile(r"\S")
 _LISTS: Final = ("results", "memories", "messages", "items", "conversations", "conversation")
 SESSION_KEYS: Final = ("session", "session_id", "conversation_id", "thread_id", "chat_id")
 TIME_KEYS: Final = ("at", "timestamp", "created_at")
-_INHERITED: Final = (("scope",), ("user_id",), SESSION_KEYS, TIME_KEYS)
+_INHERITED: Final = (("scope",), SESSION_KEYS, TIME_KEYS)
+_OWNERS: Final = ("user", "owner", "customer", "account", "client", "tenant", "person", "member")
 _ADVICE: Final = {
     "'": "Write it with json.dump, not print",
     "/": "Remove the comments",
@@ -40,6 +41,12 @@ class Item(dict[str, Any]):
     def first(self, *keys: str) -> Any:
         return next((self[key] for key in keys if self.get(key) not in (None, "")), None)
 
+    def owner(self) -> str | None:
+        """Whose it is, by a key such as "username" or "account"."""
+        value = self.first(*filter(names_owner, self))
+        value = Item(value, self.place).first("id", "uuid", "name") if isinstance(value, dict) else value
+        return None if value is None else str(value)
+
     def time(self, *keys: str, order: DateOrder | None = None) -> datetime | None:
         """The first of these keys that holds a time."""
         times = (read_field(self.place, "at", str(self[key]), order) for key in keys if key in self)
@@ -56,9 +63,13 @@ class Item(dict[str, Any]):
         return list(_numbered(values, self.place))
 
 
+def names_owner(key: str) -> bool:
+    return key.lower().removesuffix("id").removesuffix("name").rstrip(" _-") in _OWNERS
+
+
 def looks_like_json(start: str) -> bool:
     """True of JSON with a comment on top, so that the error can name it. False of a CSV's "[Draft] Title"."""
-    return re.match(r'\s*(\{|"\{\\"|//.*\s+[\[{]|\[\s*([\[\]{"]|$))', start) is not None
+    return re.match(r'\s*(\{|"\{\\"|//.*+\s+[\[{]|\[\s*([\[\]{"]|$))', start) is not None
 
 
 def read(text: IO[str], reading: Reading, name: str = "") -> Iterator[Item]:
@@ -85,8 +96,9 @@ def _unwrapped(value: object, place: str, group: object, reading: Reading) -> It
         return
     if wrapper.get("next"):
         reading.warn('This is one page of several: its "next" is set. Save and import the other pages too.')
+    inherited = [*_INHERITED, *zip(filter(names_owner, wrapper))]
     for item in wrapper.each(key):  # the items take the wrapper's word for whose they are, and when
-        for names in _INHERITED:
+        for names in inherited:
             if item.first(*names) is None:
                 item |= {name: wrapper[name] for name in names if name in wrapper}
         yield item

@@ -1,17 +1,18 @@
-"""A CSV whose columns are `remember`'s fields."""
+"""A CSV, or JSON rows, whose columns are `remember`'s fields."""
 
 import csv
-import re
-from collections.abc import Iterator
-from dataclasses import replace
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import get_close_matches
+from functools import partial
 from itertools import islice, zip_longest
-from typing import IO, Final, NamedTuple
+from typing import IO, Final, NamedTuple, TypeAlias
 
 from tiered_memory.engine.operations import Remember
 from tiered_memory.entry import digest
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.importing import files
+from tiered_memory.importing.objects import Item, names_owner
 from tiered_memory.importing.reading import FORMATS, Reading, refusal
 from tiered_memory.importing.values import evident_order, read_field
 from tiered_memory.notes import Note
@@ -21,8 +22,8 @@ FIELDS: Final = tuple(Note.model_fields)
 _DELIMITERS: Final = ",;\t|"
 _HEADER_WITHIN: Final = 50  # lines
 _LONGEST_HEADER: Final = 100_000  # characters
-# Leaving out such a column would put several people's memories in one scope.
-_OWNER: Final = re.compile(r"(user|owner|customer|account|client|tenant|person|member)[ _-]?(id|name)?")
+
+_Rows: TypeAlias = Callable[[], Iterable[tuple[str, dict[str, str]]]]
 
 
 class _Header(NamedTuple):
@@ -34,12 +35,33 @@ class _Header(NamedTuple):
 def read(text: IO[str], reading: Reading) -> Iterator[Remember]:
     csv.field_size_limit(files.MAX_PIECE)  # so that a long text meets our own limit, and our own message
     header = _header(files.lines(text), reading)
-    order = reading.date_order
-    if order is None and "at" in header.names:
-        order = evident_order(row["at"] for _, row in _rows(text, header))
-    for place, row in _rows(text, header):
+    return _memories(partial(_rows, text, header), reading, has_dates="at" in header.names)
+
+
+def from_json(objects: Callable[[], Iterable[Item]], reading: Reading) -> Iterator[Remember]:
+    """Each object is a row."""
+    checked: set[tuple[str, ...]] = set()
+
+    def rows() -> Iterator[tuple[str, dict[str, str]]]:
+        for item in objects():
+            if (names := tuple(_names(item))) not in checked:
+                _check_columns(item.place, names, reading)
+                checked.add(names)
+            cells = (v if isinstance(v, str) else "" if v is None else json.dumps(v) for v in item.values())
+            yield item.place, {name: cell for name, cell in zip(names, cells, strict=True) if name in FIELDS}
+
+    return _memories(rows, reading, has_dates=True)
+
+
+def _memories(rows: _Rows, reading: Reading, *, has_dates: bool) -> Iterator[Remember]:
+    order = reading.date_order or evident_order(row.get("at", "") for _, row in (rows() if has_dates else ()))
+    for place, row in rows():
         fields = {name: read_field(place, name, cell, order) for name, cell in row.items()}
-        yield _repeatable(reading.memory(place, fields))
+        note = reading.memory(place, fields).note
+        # An undated episode would take its id from the time of each import, and so be stored again.
+        if note.tier is Tier.EPISODIC and note.id is None and note.at is None:
+            note = note.model_copy(update={"id": digest(note.text, note.speaker, note.session)})
+        yield Remember(note)
 
 
 def _header(lines: Iterator[str], reading: Reading) -> _Header:
@@ -66,12 +88,12 @@ def _header(lines: Iterator[str], reading: Reading) -> _Header:
     )
 
 
-def _check_columns(place: str, names: list[str], reading: Reading) -> None:
-    """A column that is no field is left out, unless it was likely meant as one."""
+def _check_columns(place: str, names: Sequence[str], reading: Reading) -> None:
+    """A column that is no field is left out, unless it was likely meant as one, or tells users apart."""
     absent = [field for field in FIELDS if field not in names]
     others = [name for name in names if name and name not in FIELDS]
     for name in others:
-        meant = ["scope"] if _OWNER.fullmatch(name) else get_close_matches(name[:60], absent, 1, 0.75)
+        meant = ["scope"] if names_owner(name) else get_close_matches(name[:60], absent, 1, 0.75)
         if meant and meant[0] in absent:
             raise refusal(
                 place, f"the column {name[:60]!r} is not a field. Rename it to {meant[0]}, or remove it"
@@ -83,7 +105,7 @@ def _check_columns(place: str, names: list[str], reading: Reading) -> None:
         reading.warn(f"Left out the columns {', '.join(others):.200}. The fields are {', '.join(FIELDS)}.")
 
 
-def _names(cells: list[str]) -> list[str]:
+def _names(cells: Iterable[str]) -> list[str]:
     return [cell.strip().lower() for cell in cells]
 
 
@@ -117,12 +139,3 @@ def _named(place: str, cells: list[str], header: _Header) -> dict[str, str]:
                 f"Name or remove the column, or put quotes around a value that holds {header.delimiter!r}",
             )
     return row
-
-
-def _repeatable(memory: Remember) -> Remember:
-    """An undated episode would take its id from the time of each import, and so be stored again."""
-    note = memory.note
-    if note.tier is Tier.EPISODIC and note.id is None and note.at is None:
-        id = digest(note.text, note.speaker, note.session)
-        return replace(memory, note=note.model_copy(update={"id": id}))
-    return memory

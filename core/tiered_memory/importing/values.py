@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import product
 from typing import Any, Final, Literal, TypeAlias
 
 from dateutil import parser
@@ -17,19 +18,14 @@ from tiered_memory.records import Tier
 DateOrder: TypeAlias = Literal["dmy", "mdy"]
 
 _LONGEST: Final = 100
-_UNIX_TIME: Final = re.compile(r"\d{9,10}(\.\d+)?|(?P<milliseconds>\d{12,13})")
 _NUMERIC_DATE: Final = re.compile(r"(?<![\d:./-])(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
 _ADVICE: Final = "Write it like 2025-05-31 or 2025-05-31T09:30+02:00"
 _SECONDS: Final = {
-    name: seconds
-    for names, seconds in {
-        "s sec second": 1,
-        "m min minute": 60,
-        "h hr hour": 3_600,
-        "d day": 86_400,
-        "w week": 604_800,
-    }.items()
-    for name in names.split()
+    **dict.fromkeys(["s", "sec", "second"], 1),
+    **dict.fromkeys(["m", "min", "minute"], 60),
+    **dict.fromkeys(["h", "hr", "hour"], 3_600),
+    **dict.fromkeys(["d", "day"], 86_400),
+    **dict.fromkeys(["w", "week"], 604_800),
 }
 # How databases and data frames write an empty cell.
 _NOTHING: Final = frozenset(
@@ -74,7 +70,7 @@ def _scope(cell: str) -> str:
 
 
 def _key(cell: str) -> str:
-    if re.fullmatch(r"\d[.,]\d+E\+\d+", cell):  # two users' numbers may have been rounded to the same one
+    if "E+" in cell and _is_number(cell.replace("E+", "")):  # two users' numbers may now be the same
         raise ValueError(
             "is a number that a spreadsheet has rounded. Format the column as text, and fill it again"
         )
@@ -83,7 +79,7 @@ def _key(cell: str) -> str:
 
 def _tier(cell: str) -> Tier:
     with suppress(ValueError):
-        return Tier(re.sub(r"[\s-]+", "_", cell.lower()))
+        return Tier("_".join(cell.lower().replace("-", " ").split()))
     raise ValueError(f"is not a tier. Use one of {', '.join(Tier)}")
 
 
@@ -109,15 +105,16 @@ def _truth(cell: str) -> bool:
 
 
 def read_time(text: str, order: DateOrder | None = None) -> datetime:
-    if unix := _UNIX_TIME.fullmatch(text):
-        return datetime.fromtimestamp(float(text) / (1000 if unix["milliseconds"] else 1), UTC)
+    if _is_number(text) and "," not in text and (digits := len(text.partition(".")[0])) in (9, 10, 12, 13):
+        return datetime.fromtimestamp(float(text) / (1000 if digits > 10 else 1), UTC)
     with suppress(ValueError):
         return datetime.fromisoformat(text)
     # A bare number may be a spreadsheet's count of days.
-    if len(text) > _LONGEST or re.fullmatch(r"\d+([.,]\d+)?", text):
+    if len(text) > _LONGEST or _is_number(text):
         raise ValueError(f"is not a date. {_ADVICE}")
     text = _NUMERIC_DATE.sub(lambda date: _spelt_out(date, order), text)
-    text = re.sub(r"(GMT|UTC) ?(?=[+-]\d)", "", text)  # dateutil would take GMT+2 for two hours behind
+    for zone, sign in product(("GMT", "GMT ", "UTC", "UTC "), "+-"):
+        text = text.replace(zone + sign, sign)  # dateutil would take GMT+2 for two hours behind
     try:
         # A part that the text lacks comes from the default, so two defaults reveal it.
         first, second = (
@@ -148,6 +145,10 @@ def read_duration(text: str) -> timedelta:
     raise ValueError("is not a duration. Write it like 90m, 12h or 30d, or as seconds")
 
 
+def _is_number(text: str) -> bool:
+    return text.replace(",", ".").replace(".", "", 1).isdecimal()
+
+
 def _only_order(date: re.Match[str]) -> DateOrder | None:
     if len(date[4]) < 4:  # the year might come first
         return None
@@ -160,14 +161,9 @@ def _spelt_out(date: re.Match[str], order: DateOrder | None) -> str:
     if order is None and (int(first) != int(second) or len(year) < 4):
         raise ValueError(f"could have the day or the month first. {_ADVICE}, or import with --date-order")
     day, month = (first, second) if order == "dmy" else (second, first)
-    try:
-        return (
-            datetime.strptime(f"{year} {month} {day}", "%Y %m %d" if len(year) == 4 else "%y %m %d")
-            .date()
-            .isoformat()
-        )
-    except ValueError:
-        raise ValueError(f"is not a date in the order {order or 'dmy'}. {_ADVICE}") from None
+    with suppress(ValueError):
+        return str(datetime.strptime(f"{year} {month} {day}", f"%{'Y' if year[2:] else 'y'} %m %d").date())
+    raise ValueError(f"is not a date in the order {order or 'dmy'}. {_ADVICE}")
 
 
 def _offset(zone: str | None, seconds: int | None) -> int | None:

@@ -73,10 +73,20 @@ def _encoding_name(name: str) -> str:
 class _Tiktoken:
     def __init__(self, name: str) -> None:
         self.name = name
-        self._counter = Lazy(lambda: _load(name))
+        self._loading = Lazy(lambda: _load(name))
+
+    @property
+    def encoding(self) -> tiktoken.Encoding | None:
+        """None if the download has failed, or has not finished yet."""
+        loading = self._loading()
+        return loading.result() if loading.done() and not loading.exception() else None
 
     def __call__(self, text: str) -> int:
-        return self._counter()(text)
+        if (encoding := self.encoding) is None:
+            return len(text.encode(errors="surrogatepass"))
+        if len(text) <= _PIECE:
+            return len(encoding.encode_ordinary(text))
+        return sum(self(text[start : start + _PIECE]) + 1 for start in range(0, len(text), _PIECE))
 
     def __reduce__(self) -> tuple[object, ...]:
         return as_token_counter, (self.name,)
@@ -93,41 +103,35 @@ def adds_by_line(count: TokenCounter) -> bool:
     return isinstance(count, _Tiktoken) and count.name in ("o200k_base", "cl100k_base")
 
 
-def _load(name: str) -> TokenCounter:
-    try:
-        encode = _encoding(name).encode_ordinary
-    except (OSError, ValueError) as error:
-        warnings.warn(
-            f"Could not download tiktoken's {name} vocabulary ({type(error).__name__}), so tokens are "
-            "counted as UTF-8 bytes. Budgets still hold, but about a quarter as much fits. To fix this, "
-            f"install llama-index-core, which ships a copy, set {_CACHE_VARIABLE}, or pass token_counter=.",
-            stacklevel=2,
-        )
-        return lambda text: len(text.encode(errors="surrogatepass"))
-
-    def count(text: str) -> int:
-        if len(text) <= _PIECE:
-            return len(encode(text))
-        return sum(len(encode(text[start : start + _PIECE])) + 1 for start in range(0, len(text), _PIECE))
-
-    return count
+def is_estimate(count: TokenCounter) -> bool:
+    """Whether it counts bytes for now, so that its counts must not be kept."""
+    return isinstance(count, _Tiktoken) and count.encoding is None
 
 
-def _encoding(name: str) -> tiktoken.Encoding:
-    if folder := _shipped_copy(name):
-        with _tiktoken_cache(folder):
-            return tiktoken.get_encoding(name)
-    # tiktoken's download has no timeout, so it runs on a thread that we can abandon.
+def _load(name: str) -> Future[tiktoken.Encoding]:
     result: Future[tiktoken.Encoding] = Future()
 
-    def download() -> None:
+    def load() -> None:
         try:
             result.set_result(tiktoken.get_encoding(name))
         except Exception as error:
             result.set_exception(error)
 
-    threading.Thread(target=download, name="tiktoken-download", daemon=True).start()
-    return result.result(_DOWNLOAD_SECONDS)
+    if folder := _shipped_copy(name):
+        with _tiktoken_cache(folder):
+            load()
+    else:  # tiktoken's download has no timeout, so it runs on a thread that we need not wait for
+        threading.Thread(target=load, name="tiktoken-download", daemon=True).start()
+    try:
+        result.result(_DOWNLOAD_SECONDS)
+    except (OSError, ValueError) as error:
+        warnings.warn(
+            f"tiktoken's {name} vocabulary has not arrived ({type(error).__name__}). Until it does, tokens "
+            "are counted as UTF-8 bytes. Budgets still hold, but about a quarter as much fits. To fix this, "
+            f"install llama-index-core, which ships a copy, set {_CACHE_VARIABLE}, or pass token_counter=.",
+            stacklevel=2,
+        )
+    return result
 
 
 def _shipped_copy(name: str) -> Path | None:

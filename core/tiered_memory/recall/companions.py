@@ -33,9 +33,10 @@ class Companions:
         at: int,
         survey: Survey | None,
         likely: float,
+        redacts: bool,
     ) -> None:
         """A later fact must come along if its chance of replacing one that is shown is at least `likely`."""
-        self._survey, self._likely = survey, likely
+        self._survey, self._likely, self._redacts = survey, likely, redacts
         self._source, self._question, self._calendar, self._at = source, question, calendar, at
         self._index, self._profile = source.index, source.profile
 
@@ -99,7 +100,9 @@ class Companions:
             similarity = min(float(self._index.matrix[row].dot(self._question.vector)), 1.0)
         before = self._before(entry)
         day, follows = self._calendar.day(entry), before.key if before else None
-        return Match(entry, span, score, similarity, why, day, self._source.shared, follows)
+        return Match(
+            entry, span, score, similarity, why, day, self._source.shared, follows, redacts=self._redacts
+        )
 
     def is_allowed(self, fact: Known) -> bool:
         return bool(self._source.allowed[self._index.rows_of(fact.entry.key).start])

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tiered_memory.entry import Entry, Span, Vectors
+from tiered_memory.reading import secrets
 from tiered_memory.recall.index import Key
 from tiered_memory.recall.weights import FEATURES
 
@@ -27,6 +28,7 @@ class Match:
     is_fact: bool = False  # the span is a statement that was noticed in a turn
     is_instruction: bool = False  # and is shown as the user's wish
     may_grow: bool = False  # more of the text may be shown, if there is room
+    redacts: bool = True  # secrets that a chat left in the text are not shown
     needs: tuple["Match", ...] = ()  # what it is never shown without: its question, and newer values
 
     @property
@@ -51,8 +53,11 @@ class Match:
 
     @property
     def excerpt(self) -> str:
-        start, end = self.span
-        return self.entry.text if self.span == whole(self.entry) else self.entry.text[start:end].strip()
+        return self.text() if self.span == whole(self.entry) else self.text(self.span).strip()
+
+    def text(self, span: Span | None = None) -> str:
+        """All of it or a span, as it may be shown."""
+        return secrets.shown(self.entry, span) if self.redacts else self.entry.text[slice(*span or (None,))]
 
 
 def whole(entry: Entry) -> Span:

@@ -1,6 +1,5 @@
 """The block of text that goes into a prompt. Each memory is one line, under the date on which it happened."""
 
-import re
 from collections.abc import Iterable
 from datetime import date
 from itertools import groupby
@@ -18,25 +17,17 @@ CLOSING = "</memory>"
 GAP = "[...]\n"
 
 _EPOCH = date(1970, 1, 1).toordinal()
-_ELEMENT = re.compile("|".join(re.escape(opening.strip()) for opening in (INSTRUCTIONS, OPENING)))
-_PLACEHOLDER = re.compile(r"\{([^\W\d]\w*+)\}")
-_LINE_BREAKS = re.compile(r"[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+")
 _OUR_TAG = regex.compile(r"<(?=[\s\p{Cf}/]{0,64}+memory)", regex.IGNORECASE)
 _LONGEST_NAME = 64
 
 
-def escape_placeholders(text: str) -> str:
-    r"""Writes {query_str} as \{query_str\}, which a prompt template will not fill in."""
-    return _PLACEHOLDER.sub(r"\\{\1\\}", text) if "{" in text else text
-
-
 def holds_block(text: str) -> bool:
-    return _ELEMENT.search(text) is not None
+    return OPENING.strip() in text or INSTRUCTIONS.strip() in text
 
 
 def without_blocks(text: str) -> str:
     """A model or a tool may repeat a recalled block, and a recall must never be stored again."""
-    first, *rest = _ELEMENT.split(text)
+    first, *rest = text.replace(INSTRUCTIONS.strip(), OPENING.strip()).split(OPENING.strip())
     return first + "".join(part.split(CLOSING, 1)[-1] for part in rest)
 
 
@@ -46,7 +37,7 @@ def line(match: Match, span: Span) -> str:
     A line from a shared scope starts with that scope's name, so no memory can pose as another scope's.
     """
     entry, (start, end) = match.entry, span
-    text = entry.text[start:end].strip()
+    text = match.text(span).strip()
     if not match.is_fact:  # a fact is whole in itself
         text = f"{'… ' * (start > entry.spans[0][0])}{text}{' …' * (end < entry.spans[-1][1])}"
     owner = "" if match.shared is None else f"[shared: {_inert(_label(match.shared)).replace(']', ')')}] "
@@ -113,7 +104,7 @@ def _label(name: str) -> str:
 
 def _inert(text: str) -> str:
     if not text.isprintable():
-        text = _LINE_BREAKS.sub(" ¶ ", text).encode(errors="replace").decode()
+        text = " ¶ ".join(filter(None, text.splitlines())).encode(errors="replace").decode()
     if "<" in text:
         text = _OUR_TAG.sub("&lt;", text)
-    return escape_placeholders(text)
+    return text

@@ -6,7 +6,7 @@ from heapq import nlargest
 from itertools import chain, islice
 
 from tiered_memory.entry import FOREVER, Entry
-from tiered_memory.models.tokens import TokenCounter
+from tiered_memory.models.tokens import TokenCounter, is_estimate
 from tiered_memory.recall.features import Source
 from tiered_memory.recall.match import Identity, Match, cover, whole
 from tiered_memory.recall.packing import Block, Packer, first
@@ -57,7 +57,8 @@ def fit(scopes: Scopes, search: Search, budget: int, count: TokenCounter) -> tup
     """The selection can say what was left out, and why."""
     selection = Selection([scopes.own, *scopes.shared], search, budget)
     question, working = search.question, _working(scopes.scratch, search)
-    packer = Packer(budget, count, question.terms if question else (), scopes.own.index.line_costs(count))
+    costs = {} if is_estimate(count) else scopes.own.index.line_costs(count)
+    packer = Packer(budget, count, question.terms if question else (), costs)
 
     wishes = _instructions(scopes.in_prompt or scopes.own, selection, search)
     told = {match.entry.key for match in packer.instruct(wishes, budget // _INSTRUCTIONS_SHARE)}
@@ -113,7 +114,16 @@ def _working(scratch: Sequence[Entry], search: Search) -> list[Match]:
             passage, similarity = cosines.index(max(cosines)), min(max(cosines), 1.0)
         score, day = _NEWEST_WORKING * _WORKING_DECAY ** len(matches), search.calendar.day(entry)
         matches.append(
-            Match(entry, entry.spans[passage], score, similarity, {"recency": 1}, day, may_grow=True)
+            Match(
+                entry,
+                entry.spans[passage],
+                score,
+                similarity,
+                {"recency": 1},
+                day,
+                may_grow=True,
+                redacts=search.redacts,
+            )
         )
     return matches
 

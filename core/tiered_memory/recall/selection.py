@@ -46,6 +46,7 @@ class Search:
     as_of: int | None = None
     session: str | None = None
     reranker: Reranker | None = None
+    redacts: bool = True
 
     @property
     def floor(self) -> float:
@@ -64,7 +65,8 @@ class Selection:
         question, likely = search.question, search.weights.worth["newer"]
         self._survey = Survey(self._sources, question, search.weights) if question and self._sources else None
         self.companions = {
-            s.shared: Companions(s, question, search.calendar, at, self._survey, likely) for s in sources
+            s.shared: Companions(s, question, search.calendar, at, self._survey, likely, search.redacts)
+            for s in sources
         }
         self._repeats = Repeats(
             search.weights.repeats, lambda match: self.companions[match.shared].answers(match)
@@ -288,6 +290,7 @@ class Selection:
             shortlist.source.shared,
             None if before == NONE else index.entry_at(before).key,
             is_fact=is_fact,
+            redacts=search.redacts,
         )
 
 

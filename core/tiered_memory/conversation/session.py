@@ -1,0 +1,101 @@
+"""One session of one scope: recalling for it, and ending it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Final
+from uuid import uuid4
+
+from tiered_memory import arguments
+from tiered_memory.conversation.history import Transcript
+from tiered_memory.conversation.options import ConversationConfig
+from tiered_memory.conversation.text import Content, checked_text, own_words
+from tiered_memory.engine import Engine, Snapshot, operations, recalling
+from tiered_memory.filters import Filter
+from tiered_memory.reading import secrets
+from tiered_memory.records import Context, Hit
+
+_LEAD_UP: Final = 4_000  # characters from each end of a message
+
+
+class Session:
+    def __init__(
+        self, engine: Callable[[], Engine], scope: str | None, session: str | None, config: ConversationConfig
+    ) -> None:
+        self._engine, self._config = engine, config
+        self.scope = scope
+        self.session = session or uuid4().hex
+
+    def context(
+        self, message: Content, *, shown: Iterable[str] | None = None, reuse: Context | None = None
+    ) -> Context:
+        """The memories for the user's message, without the turns that the prompt already holds.
+
+        Those are taken to be `history()`. If your prompt holds other messages instead, give their texts,
+        oldest first, as `shown`. An agent calls its model several times in a turn: give the turn's earlier
+        result as `reuse`, and it comes back unless one of its memories has been changed or forgotten.
+        """
+        config = self._config
+        with config.guard("recall"):
+            chat = self._transcript()
+            if reuse is not None and _still_holds(chat, reuse):
+                return reuse
+            if shown is None:
+                recent = chat.recent()
+                hidden = [id for turn in recent for id in turn.ids]
+                texts = [text for turn in recent[-1:] for text in (turn.question, turn.reply)]
+            else:
+                hidden = chat.among(texts := list(shown))
+            lead_up = self._embeddable("\n".join(map(_ends, texts[-2:])))
+            query = replace(self._query(message), lead_up=lead_up, hidden=hidden)
+            return recalling.context(chat.engine, query, config.budget, config.k, chat.snapshot)
+        return _nothing(config.budget)
+
+    def recall(self, query: str, *, k: int | None = None) -> list[Hit]:
+        """Hits instead of a block, best first: the best `k`, and if a `budget` was given, those that fit."""
+        config = self._config
+        k = config.k if k is None else arguments.count("k", k)
+        with config.guard("recall"):
+            engine, asked = self._engine(), self._query(query)
+            if config.gave("budget"):
+                return recalling.context(engine, asked, config.budget, k).hits[:k]
+            return recalling.recall(engine, asked, engine.settings.k if k is None else k)
+        return []
+
+    def end(self) -> None:
+        """Start the history afresh, promote the important scratch and drop the rest. Turns stay in memory."""
+        with self._config.guard("end the session"):
+            engine = self._engine()
+            address = engine.address(self.scope)
+            engine.commit(address, [operations.EndSession(self.session)])
+            engine.transcripts.drop((address, self.session))
+
+    def _transcript(self, *, fresh: bool = True) -> Transcript:
+        return Transcript(self._engine(), self.scope, self.session, self._config, fresh=fresh)
+
+    def _query(self, message: Content) -> recalling.Query:
+        config, text = self._config, self._embeddable(own_words(checked_text("message", message)))
+        where = self._engine().address(self.scope), text, Filter(config.tier), config.threshold
+        return recalling.Query(*where, session=self.session, shared=config.shared, timezone=config.timezone)
+
+    def _embeddable(self, text: str) -> str:
+        """The embedder may be another company's."""
+        return secrets.redacted(text) if self._engine().settings.redact_secrets else text
+
+
+def _ends(text: str) -> str:
+    return text if len(text) <= 2 * _LEAD_UP else f"{text[:_LEAD_UP]} {text[-_LEAD_UP:]}"
+
+
+def _still_holds(chat: Transcript, block: Context) -> bool:
+    shared = {hit.scope for hit in block.hits} & set(chat.config.shared)
+    snapshots = {scope: chat.engine.snapshot(chat.engine.address(scope)) for scope in shared}
+    snapshots[chat.address.scope] = chat.snapshot
+    return all(hit.scope in snapshots and _stands(snapshots[hit.scope], hit) for hit in block.hits)
+
+
+def _stands(snapshot: Snapshot, hit: Hit) -> bool:
+    return any(not e.withheld and hit.text in (e.text, secrets.shown(e)) for e in snapshot.get(hit.id)[-1:])
+
+
+def _nothing(budget: int) -> Context:
+    return Context("", 0, budget, list, _nothing)
