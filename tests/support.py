@@ -1,6 +1,7 @@
 """Stand-ins and helpers that the tests share."""
 
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -91,6 +92,18 @@ def killed_at_each_write(folder, opening, call):
     """
     assert run_python(code, folder).stderr == ""
     return list(folder.parent.glob(f"{folder.name}.*"))
+
+
+def refuse_to_remove_open_files():
+    """As Windows does, for the files of this process. Only Linux can tell which those are."""
+
+    def rmtree(folder, **options):
+        held = (link.resolve() for link in Path("/proc/self/fd").glob("*"))
+        if any(file.is_relative_to(folder) for file in held):
+            raise PermissionError(13, "The file is being used by another process")
+        remove(folder, **options)
+
+    remove, shutil.rmtree = shutil.rmtree, rmtree
 
 
 def new_database(url):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
         StoreLockedError,
         TieredMemoryError,
     )
-    from tiered_memory.events import Consolidation, Event, Move
+    from tiered_memory.events import Consolidation, Erasure, Event, Move
     from tiered_memory.memory import TieredMemory
     from tiered_memory.notes import Note
     from tiered_memory.records import ALL_SCOPES, Context, Explanation, Fact, Hit, Miss, Record, Tier
@@ -40,6 +40,7 @@ __all__ = [
     "Context",
     "Conversation",
     "EmbedderMismatchError",
+    "Erasure",
     "Event",
     "Explanation",
     "Fact",

@@ -37,3 +37,23 @@ class Consolidation(Shown):
     promoted: list[Move] = field(default_factory=list)
     expired: list[Move] = field(default_factory=list)
     evicted: list[Move] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """What `erase` did. As a string, it says so in words."""
+
+    deleted: int
+    bytes_erased: bool  # False if the store's files are out of reach, as on Chroma Cloud
+    other_items: list[tuple[str, ...]]  # namespaces of items that bear the user's name, and were kept
+
+    def __str__(self) -> str:
+        said = f"Memories and items deleted: {self.deleted:,}. "
+        if self.bytes_erased:
+            said += "No byte of them is left in the store."
+        else:
+            said += "Their bytes could not be reached, and may remain in the server's files."
+        if self.other_items:
+            kept = ", ".join(".".join(namespace) for namespace in self.other_items)
+            said += f" These item namespaces bear the same name, and were kept: {kept}."
+        return said

@@ -4,12 +4,12 @@ import asyncio
 import math
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import IO, Any, Final, Self, TypeAlias, Unpack, overload
 
-from tiered_memory import arguments, importing, notes
+from tiered_memory import arguments, erasing, importing, notes
 from tiered_memory.arguments import NameLike, TierLike, TimeLike, ZoneLike
 from tiered_memory.conversation import Conversation, ConversationOptions
 from tiered_memory.conversation.options import ConversationConfig
@@ -19,7 +19,7 @@ from tiered_memory.engine.scheduler import Chore, scheduler
 from tiered_memory.engine.stores import open_stores
 from tiered_memory.entry import Address, to_datetime, to_micros
 from tiered_memory.errors import InvalidInputError, StorageError
-from tiered_memory.events import Consolidation, Event
+from tiered_memory.events import Consolidation, Erasure, Event
 from tiered_memory.filters import Filter
 from tiered_memory.knowing import editing, forgetting, listing
 from tiered_memory.models.embedder import EmbedderLike, as_embedder
@@ -398,6 +398,15 @@ class TieredMemory:
             self._engine(), _scopes(scope), _filter(tier, session, where, since, until, origin)
         )
 
+    def erase(
+        self, *, scope: NameLike = _LEFT_OUT, items: Iterable[Sequence[str]] = (), progress: bool = False
+    ) -> Erasure:
+        """Erase a user, bytes included. `items` are the prefixes of LangGraph namespaces that go too."""
+        if scope is None:  # as after a failed lookup
+            raise InvalidInputError("scope is None. Name the user, or leave scope= out if there is only one.")
+        owner = None if scope is _LEFT_OUT else arguments.name("scope", scope)
+        return erasing.erase(self._engine(), owner, items, progress=progress)
+
     def compact(self, *, progress: bool = False) -> None:
         """Rewrite a folder, so that no byte of what was deleted is left in its files."""
         upkeep.compact(self._engine(), progress=progress)
@@ -476,6 +485,7 @@ class TieredMemory:
     aforget = in_thread(forget)
     aforget_about = in_thread(forget_about)
     aclear = in_thread(clear)
+    aerase = in_thread(erase)
     acompact = in_thread(compact)
     areembed = in_thread(reembed)
     aexport_jsonl = in_thread(export_jsonl)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support import bag_of_words, run_python
+from tests.support import bag_of_words, files_holding, run_python
 from tiered_memory import TieredMemory
 from tiered_memory.cli import main
 from tiered_memory.cli.terminal import _reason
@@ -325,3 +325,24 @@ def test_a_withheld_turn_is_marked_in_a_listing(cli, open_memory):
     with open_memory(cli.store, clock=None) as memory:
         memory.update(memory.remember(TEA, tier="episodic", speaker="user").id, withheld=True)
     assert "episodic, withheld" in cli("list").out
+
+
+def test_erase_asks_first_and_then_leaves_no_byte(cli, folder):
+    cli("remember", "swordfish", "--scope", "ana")
+    cli("remember", "swordfish too", "--scope", "langgraph:notes.ana")
+    erase = "erase", "--scope", "ana", "--items", "notes.ana"
+    assert "--yes" in cli.error(*erase) and "--scope" in cli.error("erase", "--yes")
+    assert cli.json(*erase, "--yes") == {"deleted": 2, "bytes_erased": True, "other_items": []}
+    assert files_holding(folder, "swordfish") == []
+
+
+def test_a_backup_holds_every_namespace_and_restores_each(cli, tmp_path):
+    places = [[], ["--namespace", "acme"], ["--namespace", "other"]]
+    for number, place in enumerate(places):
+        cli("remember", f"note {number}", "--scope", "ana", *place)
+    assert cli.json("export", tmp_path / "one", "--all-scopes", *places[1]) == {"exported": 1}
+    assert cli.json("export", tmp_path / "all", "--all-scopes") == {"exported": 3}
+    cli.store = tmp_path / "copy"
+    assert "namespace of its own" in cli.error("import", tmp_path / "all", *places[1])
+    assert cli.json("import", tmp_path / "all") == {"imported": 3}
+    assert [cli.texts("list", "--all", *place) for place in places] == [["note 0"], ["note 1"], ["note 2"]]

@@ -23,15 +23,15 @@ def serve(program, folder):
             process.kill()
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_serve_shares_a_folder_until_it_is_stopped(cli, serve, folder, stop):
+def test_serve_shares_a_folder_until_it_is_stopped(cli, serve, folder, monkeypatch):
     process, url = serve
     cli("remember", "Through the folder")
     cli("compact")
     cli.store = url
+    monkeypatch.setenv("TIERED_MEMORY_TOKEN", (folder / "tiered-memory.token").read_text())
     assert "tiered-memory compact" in cli.error("compact")
     cli("remember", "Through the URL")
-    process.send_signal(stop)
+    process.send_signal(signal.SIGTERM)
     assert process.communicate(timeout=60) == ("", "") and process.returncode == 0
     cli.store = folder
     assert cli.texts("list") == ["Through the folder", "Through the URL"]

@@ -6,8 +6,9 @@ import chromadb
 import numpy as np
 import pytest
 
-from tests.support import texts
-from tiered_memory import Settings, StorageError
+from tests.support import files_holding, texts
+from tiered_memory import ALL_SCOPES, Erasure, InvalidInputError, Settings, StorageError
+from tiered_memory.items import Items, Put
 
 
 def all_bytes(folder):
@@ -165,3 +166,52 @@ def test_compact_spares_the_users_own_files_and_collections(open_memory, folder)
 def test_compact_says_that_it_cannot_reach_a_servers_files(open_memory, server):
     with pytest.raises(StorageError, match="Stop the server"):
         open_memory(server.url).compact()
+
+
+def test_erase_takes_a_users_memories_items_and_bytes_and_names_what_it_left(open_memory, folder):
+    memory, name = open_memory(folder, settings=Settings(shards=2)), "ana@x.org"
+    memory.remember([{"text": "swordfish", "scope": name}, {"text": "kept", "scope": "ben"}])
+    taken = [("notes", "ana@x_org"), ("notes", "ana@x_org", "old")]
+    spared = [("files", "user_ana@x_org"), ("notes", "ben"), ("notes", "diana@x_org")]
+    (items := Items(memory._engine)).put(
+        Put(namespace, "key", {"text": "swordfish" if namespace in taken else "kept"})
+        for namespace in taken + spared
+    )
+    erasure = memory.erase(scope=name, items=taken[0])
+    assert erasure == Erasure(3, True, spared[:1]) and "files.user_ana@x_org" in str(erasure)
+    assert (items.namespaces(), texts(memory.records(scope="ben"))) == (spared, ["kept"])
+    assert files_holding(folder, "swordfish") == files_holding(folder, name) == []
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"scope": None},
+        {},
+        {"scope": ALL_SCOPES},
+        *({"scope": "ana", "items": bad} for bad in ("notes", ["notes", "ana"], [()], [("a.b",)], None)),
+    ],
+    ids=str,
+)
+def test_erase_refuses_what_could_take_too_much(memory, given):
+    memory.remember([{"text": "unscoped"}, {"text": "hers", "scope": "ana"}])
+    with pytest.raises(InvalidInputError):
+        memory.erase(**given)
+    assert len(list(memory.records(scope=ALL_SCOPES))) == 2
+
+
+def test_erase_says_when_it_cannot_reach_the_bytes(open_memory, server):
+    (memory := open_memory(server.url, namespace="erase")).remember("swordfish", scope="ana")
+    erasure = memory.erase(scope="ana")
+    assert (erasure, memory.stats()) == (Erasure(1, False, []), {})
+    assert "could not be reached" in str(erasure)
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_new_store_and_an_export_are_for_their_owner_only(open_memory, folder, exists):
+    if exists:
+        folder.mkdir(0o755)
+    (memory := open_memory(folder)).remember("swordfish")
+    memory.export_jsonl(export := folder.with_name("export.jsonl"))
+    private = [export, *(path for path in folder.iterdir() if path.is_dir() or path.stat().st_size)]
+    assert [path.name for path in private + [folder] * (not exists) if path.stat().st_mode & 0o077] == []

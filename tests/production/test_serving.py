@@ -1,23 +1,30 @@
+import json
 import re
 import select
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from subprocess import PIPE
 
+import chromadb
+import httpx
 import pytest
 
+from tests.compatibility.archives import assert_whole, unpack
 from tests.support import files_holding, python, run_python, texts
-from tiered_memory import ALL_SCOPES, Settings, StorageError
+from tiered_memory import ALL_SCOPES, Erasure, Settings, StorageError
+
+AS_ON_WINDOWS = "from tests.support import refuse_to_remove_open_files as refuse; refuse()"
 
 
 @pytest.fixture
 def serve(folder):
     def serve():
-        code = "from tiered_memory.store.server import serve; serve(sys.argv[1])"
-        process = stack.enter_context(subprocess.Popen(python(code, folder), stdout=PIPE))
+        code = f"{AS_ON_WINDOWS}; from tiered_memory.cli import main; sys.exit(main())"
+        process = stack.enter_context(subprocess.Popen(python(code, "serve", folder, "--json"), stdout=PIPE))
         stack.callback(process.kill)
-        assert process.stdout.readline().startswith(b"http://127.0.0.1:")
+        process.url = json.loads(process.stdout.readline())["url"]
         return process
 
     with ExitStack() as stack:
@@ -39,25 +46,42 @@ def test_a_served_folder_is_shared_repaired_and_survives_a_restart(serve, open_m
     server.kill(), server.wait()
     with pytest.raises(StorageError, match="tiered-memory serve"):
         memory.recall("tea")
-    server = serve()
-    memory.remember("after the restart", tier="semantic")
     memory.close()
 
-    server.kill(), server.wait()
+    # After a crash, a worker leaves the folder for the server, and waits for that.
+    with pytest.raises(StorageError, match="is not running"):
+        open_memory(folder, settings=Settings(timeout=0.1))
+    with ThreadPoolExecutor(1) as thread:
+        early, server = thread.submit(open_memory, folder, settings=Settings(timeout=120)), serve()
+    early.result().remember("after the crash")
+
+    # After a clean stop, it does so only while others are attached.
+    server.terminate(), server.wait()
+    code = "TieredMemory(sys.argv[1], settings=Settings(timeout=0.1))"
+    assert "is not running" in run_python(code, folder).stderr
+    early.result().close()
     assert len(list(open_memory(folder).records())) == 602
 
 
-def test_a_second_object_waits_for_a_server_that_is_down(serve, open_memory, folder):
-    server, first = serve(), open_memory(folder)
-    first.remember("before", tier="semantic")
-    server.kill(), server.wait()
-    with pytest.raises(StorageError, match="is not running"):
-        open_memory(folder)
-    code = "TieredMemory(sys.argv[1], embedder=bag_of_words)"
-    assert "is not running" in run_python(code, folder).stderr
+def test_only_someone_who_can_read_the_folder_can_use_its_server(serve, open_memory, folder):
+    url, memory = serve().url, open_memory(folder)
+    memory.remember("green tea")
+    assert [path.name for path in (folder, *folder.glob("*.token")) if path.stat().st_mode & 0o077] == []
+    for headers in {}, {"Authorization": "Bearer guess"}, {"X-Chroma-Token": ""}:
+        with pytest.raises(StorageError, match=r"tiered-memory\.token"):
+            open_memory(url, headers=headers)
+    assert httpx.post(f"{url}/api/v2/scrub", trust_env=False).status_code == 401
+    headers = {"Authorization": f"Bearer {(folder / 'tiered-memory.token').read_text()}"}
+    open_memory(url, headers=headers).remember("by its URL")
+    open_memory(chromadb.HttpClient(url, headers=headers)).remember("by a client")
+    assert texts(memory.records()) == ["green tea", "by its URL", "by a client"]
+
+
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_served_folder_is_migrated_by_its_first_worker(serve, open_memory, folder, tmp_path, clock, format):
+    (unpack(format, tmp_path, clock) / "store").rename(folder)
     serve()
-    open_memory(folder).remember("after", tier="semantic")
-    assert texts(first.records()) == ["before", "after"]
+    assert_whole(open_memory(folder), tmp_path)
 
 
 def test_the_environment_cannot_divert_a_served_folder(serve, open_memory, folder, monkeypatch):
@@ -74,7 +98,7 @@ def test_the_environment_cannot_divert_a_served_folder(serve, open_memory, folde
         assert select.select([proxy], [], [], 0)[0] == []
 
 
-def test_compact_erases_a_user_from_a_served_folder_while_others_write(serve, open_memory, folder):
+def test_a_user_is_erased_from_a_served_folder_while_others_write(serve, open_memory, folder):
     code = """
         import itertools, select
         with TieredMemory(sys.argv[1], embedder=bag_of_words, default_tier="semantic") as memory:
@@ -88,9 +112,8 @@ def test_compact_erases_a_user_from_a_served_folder_while_others_write(serve, op
     memory.remember([f"swordfish {n}" for n in range(1_000)], scope="ben@example.com")
     with subprocess.Popen(python(code, folder), stdin=PIPE, stdout=PIPE, text=True) as writer:
         first = writer.stdout.readline()
-        memory.clear(scope="ben@example.com")
         assert files_holding(folder, "swordfish")
-        memory.compact()
+        assert memory.erase(scope="ben@example.com") == Erasure(1_000, True, [])
         writer.stdin.close()
         acknowledged = (first + writer.stdout.read()).splitlines()
     assert writer.returncode == 0
@@ -141,7 +164,7 @@ def test_use_after_fork_works_on_a_server_and_raises_elsewhere(server, folder):
         stores = [TieredMemory(place, embedder=bag_of_words, namespace="fork") for place in places]
         for memory in stores:
             memory.remember("parent", tier="semantic")
-            memory.remember("scratch", importance=0.6)
+            memory.remember("scratch", tier="working", importance=0.6)
         if not (child := os.fork()):
             signal.alarm(60)
             for memory in stores:

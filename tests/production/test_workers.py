@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from unittest.mock import patch
@@ -137,7 +137,7 @@ def test_a_compaction_that_dies_at_any_request_holds_up_no_worker(worker, server
             raise httpx.ConnectError("killed", request=request)
         return send()
 
-    monkeypatch.setattr("tiered_memory.store.remote.Remote.compacting", lambda _: nullcontext())
+    monkeypatch.setattr("tiered_memory.store.remote.Remote.can_scrub", True)
     monkeypatch.setattr("tiered_memory.store.rebuild._SHORTEST_FREEZE", 0.1)
     place = {"database": new_database(server.url), "settings": Settings(shards=1)}
     writer, has_finished = worker(**place), False

@@ -14,7 +14,7 @@ import threading
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import count
@@ -90,7 +90,7 @@ class Schedule:
                 mock.patch("tiered_memory.store.backend.SHORT_LOG", self.chance.choice(SHORT_LOGS)),
                 mock.patch("tiered_memory.store.connection._SHORT_ANSWER", min(ANSWERS)),
                 mock.patch("tiered_memory.engine.engine._WORKERS_WAIT", self.chance.choice([0, 6])),
-                mock.patch("tiered_memory.store.remote.Remote.compacting", lambda _: nullcontext()),
+                mock.patch("tiered_memory.store.remote.Remote.can_scrub", True),
                 ExitStack() as self.opened,
             ):
                 self.play()

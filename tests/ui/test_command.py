@@ -2,16 +2,20 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
+from urllib.request import url2pathname
 
 import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from starlette.testclient import TestClient
 
-from tests.support import ROOT
+from tests.support import ROOT, eventually
 from tiered_memory import TieredMemory
 from tiered_memory.cli import main
 
@@ -30,7 +34,7 @@ def store(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def url(store):
     command = [sys.executable, "-m", "tiered_memory", "ui", store, "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT) as process:
@@ -41,20 +45,35 @@ def url(store):
     assert process.returncode == 0 or os.name == "nt"
 
 
-def test_only_the_printed_url_lets_a_browser_in(url):
+def test_the_printed_url_lets_one_browser_in_and_other_commands_can_use_the_folder(store, url):
     assert url.host == "127.0.0.1"
     with httpx.Client(base_url=url.copy_with(query=None), trust_env=False, timeout=60) as client:
         assert client.get("/").status_code == 403
         assert client.get("/", params={"token": "wröng"}).status_code == 403
         assert client.get(url, headers={"host": "other.example"}).status_code == 403
-        assert client.get(url, headers={"origin": "http://other.example"}).status_code == 403
         assert "acme/ana" in client.get(url).text
+        assert httpx.get(url, trust_env=False).status_code == 403
+        assert url.params["token"] not in str(client.cookies)
+        assert client.get(url, headers={"origin": "http://other.example"}).status_code == 403
         assert "vegetarian" in client.get("/scopes/acme~2Fana/memories").text
+        assert main(["remember", str(store), "Likes tea.", "--scope", "bob"]) == 0
+        assert "bob" in client.get(url).text
 
 
-def test_another_command_can_use_the_folder_meanwhile(store, url, capsys):
-    assert main(["remember", str(store), "Likes tea.", "--scope", "bob"]) == 0
-    assert "bob" in httpx.get(url, trust_env=False, timeout=60).text
+def test_the_browser_is_given_a_private_file_and_no_token(store, monkeypatch):
+    def listen(app, port, announce):
+        announce("http://127.0.0.1")
+        eventually(lambda: opened)
+        file = Path(url2pathname(opened[0].removeprefix("file://")))
+        assert "token" not in opened[0] and not file.parent.stat().st_mode & 0o077
+        [url] = re.findall('url=(.*)"', file.read_text())
+        assert "acme/ana" in TestClient(app).get(url).text
+
+    opened = []
+    monkeypatch.setenv("TIERED_MEMORY_TRACEBACK", "1")
+    monkeypatch.setattr("webbrowser.open", opened.append)
+    monkeypatch.setattr("tiered_memory.cli.listening.listen", listen)
+    assert main(["ui", str(store)]) == 0
 
 
 def test_a_folder_with_no_store_and_a_missing_extra_are_errors(tmp_path, capsys, monkeypatch):

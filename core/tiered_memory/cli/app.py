@@ -43,6 +43,7 @@ for command in (
     memories.forget,
     memories.forget_about,
     memories.clear,
+    upkeep.erase,
     upkeep.stats,
     upkeep.consolidate,
     upkeep.compact,

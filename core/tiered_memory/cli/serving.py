@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import signal
 import sys
 from contextlib import closing
 from functools import partial
@@ -26,29 +25,31 @@ def serve(
     port: Annotated[
         int, Option("--port", "-p", metavar="PORT", help="On 127.0.0.1; 0 picks a free one.")
     ] = 0,
-    verbose: Annotated[bool, Option("--verbose", "-v", help="Show Chroma's own log.")] = False,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="Log each request.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Share a folder between processes, on a Chroma server.
+    """Share a folder between processes, through a server.
 
-    While it runs, whatever opens the folder attaches to the server, with no change to its code.
+    While it runs, whatever opens the folder attaches to the server, with no change to its code. To use the
+    URL instead, send the token in the folder's file tiered-memory.token.
     """
     if is_url(folder) or not folder.strip():
         raise InvalidInputError("serve takes the folder to serve, such as ./memory.")
+    from tiered_memory.cli.listening import listen
     from tiered_memory.cli.sharing import Queue
-    from tiered_memory.store import server
-
-    queue = Queue(Path(folder).expanduser())
+    from tiered_memory.store.folder import Folder
+    from tiered_memory.store.server import Server, repair
 
     def announce(url: str) -> None:
-        queue.leave()
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler cannot run while Chroma starts
+        held.ownership.announce(int(url.rpartition(":")[2]))
         report({"url": url}, f"Serving {folder} at {url}. Press Ctrl-C to stop.", as_json)
         sys.stdout.flush()
-        with open(os.devnull, "wb") as nowhere:  # Chroma logs to standard output
-            os.dup2((sys.stderr if verbose else nowhere).fileno(), sys.stdout.fileno())
 
-    queue.wait_for(partial(server.serve, folder, port, announce))
+    path = Path(folder).expanduser().resolve()
+    with closing(Queue(path).wait_for(partial(Folder, path))) as held:
+        repair(held)
+        listen(Server(held, held.ownership.issue_token()), port, announce, verbose=verbose)
+        held.ownership.announce(None)
 
 
 def mcp(

@@ -47,11 +47,6 @@ class Queue:
                     time.sleep(_POLL)
             raise
 
-    def leave(self) -> None:
-        """For a `take` that has the folder, but will not return."""
-        if self._request:
-            self._request.release()
-
     def invite(self) -> None:
         """Let others know that whoever has the folder may give it up."""
         if self._request:

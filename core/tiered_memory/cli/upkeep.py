@@ -3,15 +3,37 @@
 import io
 import sys
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from tiered_memory.cli import options
 from tiered_memory.cli.store import StoreOptions
-from tiered_memory.cli.terminal import note, report, wants_progress
+from tiered_memory.cli.terminal import confirm, note, report, wants_progress
 from tiered_memory.display.wording import counted
 from tiered_memory.errors import InvalidInputError
+
+
+def erase(
+    store: StoreOptions,
+    scope: Annotated[str, Option("--scope", "-s", metavar="NAME", help="The user.")],
+    items: Annotated[
+        list[str] | None,
+        Option(metavar="PREFIX", help="LangGraph items that go too, as memories.alice. Repeatable."),
+    ] = None,
+    yes: options.Yes = False,
+    as_json: options.Json = False,
+) -> None:
+    """Erase a user's memories and items, bytes included. Asks first."""
+    with store.open() as memory:
+        if not yes:
+            count = sum(memory.stats(scope=scope).get(scope, {}).values())
+            also = f", and every item under {', '.join(items)}" if items else ""
+            confirm(f"erase {counted(count)} from the scope {scope!r}{also}")
+        prefixes = [prefix.split(".") for prefix in items or ()]
+        erasure = memory.erase(scope=scope, items=prefixes, progress=wants_progress())
+    report(asdict(erasure), str(erasure), as_json)
 
 
 def stats(
@@ -72,17 +94,28 @@ def export(
     all_scopes: options.AllScopes = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write memories and their history as JSON lines."""
+    """Write memories and their history as JSON lines.
+
+    Unless you name a namespace or a scope, that is every namespace, and import puts each back.
+    """
+    from tiered_memory.engine import transfer
+
     if file == "-" and sys.stdout.isatty():
         raise InvalidInputError("Name a file to write, or redirect the output. To read memories, use list.")
     with store.open() as memory:
         whose = options.explicit_scope(memory, scope, all_scopes)
+        is_backup = store.namespace is None and scope is None
+        write = (
+            partial(transfer.back_up, memory._engine())
+            if is_backup
+            else partial(memory.export_jsonl, scope=whose)
+        )
         if file == "-":
             if isinstance(sys.stdout, io.TextIOWrapper):
                 sys.stdout.reconfigure(encoding="utf-8", newline="\n")
-            note(f"Exported {counted(memory.export_jsonl(sys.stdout, scope=whose))}.")
+            note(f"Exported {counted(write(sys.stdout))}.")
         else:
-            count = memory.export_jsonl(file, scope=whose)
+            count = write(file)
             report({"exported": count}, f"Exported {counted(count)} to {file}.", as_json)
 
 

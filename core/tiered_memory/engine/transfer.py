@@ -19,7 +19,7 @@ from tiered_memory.arguments import Count, Fraction, JsonObject, Moment, Name, T
 from tiered_memory.engine import browsing
 from tiered_memory.engine.engine import Engine
 from tiered_memory.engine.operations import Merge
-from tiered_memory.entry import Entry, Role, Stale, Versions, to_datetime, to_micros
+from tiered_memory.entry import Address, Entry, Role, Stale, Versions, to_datetime, to_micros
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.notes import BeforeWrite, Episode, Note, screen, screen_episode
 from tiered_memory.records import AllScopes, Tier
@@ -68,6 +68,7 @@ class _Version(BaseModel):
 
 class _Header(BaseModel):
     format: Literal[1, 2, 3]
+    namespace: Name | None = None
     scope: Name | None
     id: Name
 
@@ -78,12 +79,28 @@ class _Line(_Version, _Header):
 
 def export(engine: Engine, file: File, scope: str | AllScopes | None) -> int:
     browsing.require_explicit_scope(engine, scope, "export_jsonl")
+    return _write(engine, file, browsing.addresses(engine, scope))
+
+
+def back_up(engine: Engine, file: File) -> int:
+    """Every namespace. A line names its own, unless that is the engine's."""
+    return _write(engine, file, sorted(engine.store.backend.addresses(), key=repr))
+
+
+def _write(engine: Engine, file: File, addresses: list[Address]) -> int:
     count = 0
     with _writable(file) as output:
-        for address in browsing.addresses(engine, scope):
+        for address in addresses:
+            named = {} if address.namespace == engine.options.namespace else {"namespace": address.namespace}
             memories = sorted(engine.snapshot(address).memories(), key=lambda versions: versions[-1].seq)
             for *history, current in pacer.paced(memories):
-                line = {"format": FORMAT, "scope": address.scope, "id": current.id, **_fields(current)}
+                line = {
+                    "format": FORMAT,
+                    **named,
+                    "scope": address.scope,
+                    "id": current.id,
+                    **_fields(current),
+                }
                 text = json.dumps(line | {"history": list(map(_fields, history))}, ensure_ascii=False)
                 # A lone surrogate, which metadata may hold, becomes its JSON escape.
                 output.write(text.translate(_LINE_BREAKS).encode(errors="backslashreplace").decode() + "\n")
@@ -93,22 +110,22 @@ def export(engine: Engine, file: File, scope: str | AllScopes | None) -> int:
 
 def import_(engine: Engine, file: File, *, progress: bool) -> int:
     """The file is read twice, so that a bad line is found before anything is stored."""
-    hook, count = engine.options.before_write, 0
+    count = 0
     with _rereadable(file) as source:
         start = source.tell()
-        total = sum(1 for _ in _memories(source, hook))
+        total = sum(1 for _ in _memories(source, engine))
         source.seek(start)
-        memories = iter(tqdm(_memories(source, hook), desc="Importing", total=total, disable=not progress))
+        memories = iter(tqdm(_memories(source, engine), desc="Importing", total=total, disable=not progress))
         while batch := list(islice(memories, _BATCH)):
             count += _store(engine, batch)
     return count
 
 
-def _store(engine: Engine, batch: list[tuple[str | None, Versions]]) -> int:
+def _store(engine: Engine, batch: list[tuple[Address, Versions]]) -> int:
     by_scope = defaultdict(list)
-    for scope, versions in batch:
-        by_scope[scope].append(Merge(versions))
-    return sum(len(engine.commit(engine.address(scope), merges)) for scope, merges in by_scope.items())
+    for address, versions in batch:
+        by_scope[address].append(Merge(versions))
+    return sum(len(engine.commit(address, merges)) for address, merges in by_scope.items())
 
 
 def _fields(entry: Entry) -> dict[str, Any]:
@@ -118,7 +135,8 @@ def _fields(entry: Entry) -> dict[str, Any]:
     return fields | {"metadata": json.loads(entry.metadata), "episode": json.loads(entry.episode or "null")}
 
 
-def _memories(source: IO[str], hook: BeforeWrite | None) -> Iterator[tuple[str | None, Versions]]:
+def _memories(source: IO[str], engine: Engine) -> Iterator[tuple[Address, Versions]]:
+    hook, own = engine.options.before_write, engine.options.namespace
     for number, text in enumerate(pacer.paced(iter(lambda: source.readline(MAX_LINE), "")), 1):
         label = f"line {number}:"
         if len(text) == MAX_LINE:
@@ -131,7 +149,12 @@ def _memories(source: IO[str], hook: BeforeWrite | None) -> Iterator[tuple[str |
             raise arguments.explain(error, f"{label} not a memory from export_jsonl:") from None
         except (ValueError, RecursionError) as error:
             raise InvalidInputError(f"{label} is not JSON: {error}") from None
-        yield line.scope, tuple(_entry(line, version, hook, label) for version in (*line.history, line))
+        if own is not None and line.namespace is not None:
+            raise InvalidInputError(f"{label} has a namespace of its own. Import the file with none.")
+        yield (
+            Address(line.namespace or own, line.scope),
+            tuple(_entry(line, version, hook, label) for version in (*line.history, line)),
+        )
 
 
 def _entry(line: _Line, version: _Version, hook: BeforeWrite | None, label: str) -> Entry:
@@ -167,7 +190,8 @@ def _writable(file: File) -> Iterator[IO[str]]:
     path = Path(file).expanduser().resolve()
     try:
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            with open(unfinished := Path(folder, "export"), "w", encoding="utf-8", newline="\n") as output:
+            (unfinished := Path(folder, "export")).touch(0o600)
+            with open(unfinished, "w", encoding="utf-8", newline="\n") as output:
                 yield output
             if path.exists() and not path.is_file():
                 raise InvalidInputError(f"file must be a regular file or an open one, and {file} is not.")

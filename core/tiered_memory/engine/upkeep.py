@@ -10,13 +10,14 @@ from tiered_memory.engine.engine import Engine
 from tiered_memory.engine.operations import Consolidate
 from tiered_memory.engine.vectorizer import Vectorizer
 from tiered_memory.entry import MICROSECOND, Address
-from tiered_memory.errors import TieredMemoryError
+from tiered_memory.errors import StorageError, TieredMemoryError
 from tiered_memory.events import Consolidation
 from tiered_memory.models.embedder import Embedder, same_embedder
 from tiered_memory.records import ALL_SCOPES, AllScopes, Tier
 from tiered_memory.settings import Settings
 from tiered_memory.store.control import EmbedderMark
 from tiered_memory.store.ledger import Summary
+from tiered_memory.store.lock import FolderLock
 from tiered_memory.store.rebuild import Rebuild
 from tiered_memory.tiers import rules
 
@@ -77,12 +78,19 @@ def close(engine: Engine) -> None:
 
 def compact(engine: Engine, *, progress: bool) -> None:
     """Of the whole store: every namespace in it."""
-    backend = engine.store.backend
-    with backend.connection.compacting():
+    backend, connection = engine.store.backend, engine.store.backend.connection
+    if not connection.can_scrub:
+        raise StorageError(
+            "compact() rewrites a folder's files, which it cannot reach through a URL or your own client. "
+            "If `tiered-memory serve` serves the folder, run: tiered-memory compact FOLDER. "
+            "Stop the server first if it is any other."
+        )
+    with FolderLock(connection.folder).compacting() if connection.folder else engine.upkeep:
         consolidate(engine, ALL_SCOPES, thoroughly=False)  # so that what has expired goes too
         with tqdm(desc="Compacting", unit="memory", disable=not progress) as bar:
             Rebuild(backend, bar).run()
         engine.store.evict_all()
+        connection.scrub()
 
 
 def reembed(engine: Engine, embedder: Embedder, *, progress: bool) -> int:

@@ -90,6 +90,10 @@ class Backend:
                 found = list(self._summaries[key].values())
         return {one.address: one for one in found if one.address and one.address.namespace == namespace}
 
+    def addresses(self) -> list[Address]:
+        """Those of every namespace that hold a memory."""
+        return [one.address for one in self._list(None) if one.address]
+
     # Writing
 
     def commit(
@@ -243,7 +247,7 @@ class Backend:
         with self._lock:
             self._clears[key] = max(self._clears[key], clears)
 
-    def _list(self, namespace_key: str) -> list[Summary]:
+    def _list(self, namespace_key: str | None) -> list[Summary]:
         while True:
             generation = self.manifest.generation
             found = [one for table in self.tables(generation) for one in log.summaries(table, namespace_key)]

@@ -90,14 +90,20 @@ def versions(ids: Sequence[str], rows: Iterable[Row]) -> dict[str, Version]:
     """Those of the versions whose rows are all there."""
     by_id, found = {row.id: row for row in rows}, {}
     for start in pacer.paced(range(0, len(ids), _STEP)):
-        groups = [[by_id.get(row) for row in with_further_rows([id])] for id in ids[start : start + _STEP]]
-        whole: list[Any] = [group for group in groups if all(group)]
+        step = ids[start : start + _STEP]
+        groups = (
+            [by_id.get(id)] if id.endswith("-1") else [*map(by_id.get, with_further_rows([id]))]
+            for id in step
+        )
+        whole: list[Any] = list(filter(all, groups))
         states = json.loads(f"[{','.join(map(joined, whole))}]")  # quicker than one by one
-        for group, state in zip(whole, states, strict=True):
-            passages = [row.vector for row in group[: len(state["spans"])]]
+        for (first, *further), state in zip(whole, states, strict=True):
+            state["row"], state["text"], passages = first.id, first.text or "", [first.vector]
+            if further:
+                state["text"] += "".join(row.text or "" for row in further)
+                passages += [row.vector for row in further[: len(state["spans"]) - 1]]
             vectors = None if state.pop("lost", False) else stacked(passages)
-            text = "".join([row.text or "" for row in group])
-            found[group[0].id] = Version(entry_of(state | {"text": text, "row": group[0].id}), vectors)
+            found[first.id] = Version(entry_of(state), vectors)
     return found
 
 

@@ -5,8 +5,8 @@ import re
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -56,6 +56,11 @@ class Connection(ABC):
         self._collections: dict[str, Collection] = {}
         self._closed, self._longest_answer = False, _SHORT_ANSWER
         self._lock = threading.RLock()
+
+    @property
+    def can_scrub(self) -> bool:
+        """Whether we can reach every byte that it keeps."""
+        return self.folder is not None or not self.shared
 
     def run(self, action: Callable[[ClientAPI], T], collection: str | None = None) -> T:
         """`action` must be safe to repeat: it is tried again for as long as `_recover` sees a way."""
@@ -124,18 +129,8 @@ class Connection(ABC):
     def reserve(self, size: int) -> None:  # noqa: B027
         """Raise unless there is room to write about this many bytes."""
 
-    @contextmanager
-    def compacting(self) -> Iterator[None]:
-        """Held around a compaction, whose files are scrubbed as it ends."""
-        raise StorageError(
-            "compact() rewrites a folder's files, which it cannot reach through a URL or your own client. "
-            "If `tiered-memory serve` serves the folder, run: tiered-memory compact FOLDER. "
-            "Stop the server first if it is any other."
-        )
-        yield
-
-    def wipe_spare_room(self, collection: str) -> None:  # noqa: B027
-        """Remove from a new collection's files what a server had in its RAM. Nobody may be writing to it."""
+    def scrub(self) -> None:  # noqa: B027
+        """Remove from the database's files all that is left of dropped collections."""
 
     def is_current(self) -> bool:
         """Whether opening the same location again would lead to this database."""
@@ -207,10 +202,6 @@ class InRam(Connection):
 
     def __init__(self) -> None:
         super().__init__("RAM", 0)
-
-    @contextmanager
-    def compacting(self) -> Iterator[None]:
-        yield
 
     def _connect(self) -> ClientAPI:
         return PrivateClient.embedded(None)

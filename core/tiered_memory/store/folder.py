@@ -52,6 +52,7 @@ class Folder(Connection):
             with suppress(sqlite3.Error, OSError):  # the action is done, and must not be reported as failed
                 for folder in self._database.index_folders(name):
                     wipe_spare_room(folder)
+                    folder.chmod(self._database.folder_mode)
             return result
 
         with self._lock:
@@ -69,29 +70,23 @@ class Folder(Connection):
 
     def drop(self, names: list[str]) -> None:
         # Chroma would leave the vectors behind, in folders that nothing names any more.
-        if names:
-            with self._stopped():
-                for name in names:
-                    self._database.remove_vectors(name)
-                super().drop(names)
+        with self._lock, self._translating():
+            if names and self._wiped:  # it has indexes open, and Windows removes no file that is
+                self._disconnect()
+            for name in names:
+                self._database.remove_vectors(name)
+            super().drop(names)
 
-    @contextmanager
-    def compacting(self) -> Iterator[None]:
-        with self.ownership.compacting():
-            yield
-            with self._stopped():
-                self.reserve(self._database.path.stat().st_size)
-                self._database.scrub()
+    def scrub(self) -> None:
+        with self._stopped():
+            self.reserve(self._database.path.stat().st_size)
+            self._database.scrub()
 
     def is_current(self) -> bool:
         return super().is_current() and self.ownership.is_intact()
 
-    def stop_engine(self) -> None:
-        """Keep the folder, for another engine to use."""
-        super().close()
-
     def close(self) -> None:
-        self.stop_engine()
+        super().close()
         self.ownership.release()
 
     def _connect(self) -> ClientAPI:
@@ -99,6 +94,7 @@ class Folder(Connection):
             raise StorageError(f"{self.folder} was deleted or replaced while it was open. Open it again.")
         if not self._database.path.exists():
             self.reserve(0)
+            self._database.path.touch(0o600)
         elif Folder._first_process not in (None, os.getpid()):
             raise StorageError(
                 f"Cannot open {self.folder} in a process that was forked after its parent had opened a "

@@ -1,9 +1,8 @@
-"""All that reaches past Chroma's API: its engines, its SQLite file, its vector files and its server.
+"""All that reaches past Chroma's API: its engines, its clients, its SQLite file and its vector files.
 
 Check this file against the source of each new version of Chroma before allowing that version.
 """
 
-import os
 import shutil
 import sqlite3
 import struct
@@ -11,7 +10,6 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Final
 
-import chromadb_rust_bindings
 import httpx
 from chromadb.api import ServerAPI
 from chromadb.api.base_http_client import BaseHTTPClient
@@ -57,10 +55,15 @@ class PrivateClient(Client):
         )
 
     @classmethod
-    def direct(cls, url: str, timeout: float) -> "PrivateClient":
+    def direct(cls, url: str, token: str, timeout: float) -> "PrivateClient":
         """For a folder's own server, which nothing in the environment may divert."""
         settings = _plain_settings(chroma_api_impl=f"{__name__}.DirectApi", chroma_server_host=url)
+        settings.chroma_server_headers = {"X-Chroma-Token": token}
         return cls(settings, timeout=timeout)
+
+    def scrub(self) -> None:
+        """Ask a folder's own server to. That takes as long as it takes."""
+        self._server._make_request("post", "/scrub", timeout=None)  # type: ignore[attr-defined]
 
     def close(self) -> None:
         self._engine.stop()
@@ -74,7 +77,7 @@ class DirectApi(FastAPI):
     def __init__(self, system: System) -> None:
         BaseHTTPClient.__init__(self, system)
         self._api_url = f"{system.settings.chroma_server_host}/api/v2"
-        headers = {"Content-Type": "application/json"}
+        headers = {"Content-Type": "application/json", **(system.settings.chroma_server_headers or {})}
         # It never speaks TLS, and loading the certificates takes longer than a turn.
         self._session = httpx.Client(headers=headers, limits=self.http_limits, trust_env=False, verify=False)
 
@@ -84,11 +87,6 @@ def _plain_settings(**values: Any) -> Settings:
     return Settings.model_construct(anonymized_telemetry=False, **values)
 
 
-def run_server(folder: Path, host: str, port: int) -> None:
-    os.environ.setdefault("RUST_LOG", "error")  # or it logs a screenful for each request
-    chromadb_rust_bindings.cli(["chroma", "run", "--path", str(folder), "--host", host, "--port", str(port)])
-
-
 class Database:
     """Chroma's SQLite file. An engine in this process must be stopped before a method writes to it."""
 
@@ -96,6 +94,12 @@ class Database:
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / self.FILE
+
+    @property
+    def folder_mode(self) -> int:
+        """For a folder of ours beside it, which must be open to no more accounts than it is."""
+        mode = self.path.stat().st_mode & 0o666
+        return mode | (mode & 0o444) >> 2
 
     def format(self, collection: str, row: str) -> int | None:
         """The store's format, if it can be told. Merely starting an engine would change the file."""

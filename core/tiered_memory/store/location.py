@@ -61,10 +61,12 @@ class Location:
             return Remote(self.target, self.access, self.timeout)
         if not isinstance(self.target, Path):
             return InRam() if self.target is None else UserClient(self.target, self.timeout)
-        if not create and not Database(self.target).path.exists():
-            raise StorageError(f"There is no store at {self.target}.")
-        lock = FolderLock(self.target)
-        # While its server is down, taking the folder would keep that server from starting again.
-        if lock.server_port() or lock.has_workers():
-            return Attached(self.target, self.timeout)
-        return Folder(self.target)
+        try:
+            if not create and not Database(self.target).path.exists():
+                raise StorageError(f"There is no store at {self.target}.")
+            lock = FolderLock(self.target)
+            # While its server is down, taking the folder would keep that server from starting again.
+            is_served = lock.is_served() or lock.has_workers()
+        except OSError as error:
+            raise StorageError(f"Cannot open {self.target}: {error.strerror}.") from error
+        return Attached(self.target, self.timeout) if is_served else Folder(self.target)

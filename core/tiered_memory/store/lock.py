@@ -2,17 +2,18 @@
 
 import secrets
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
 from filelock import BaseFileLock, FileLock, Timeout
 
 from tiered_memory.errors import StorageError, StoreLockedError
+from tiered_memory.store.internals import Database
 
 _LOCK_FILE: Final = "tiered-memory.lock"
-_SERVER_FILE: Final = "tiered-memory.server"
+_SERVER_FILE: Final = "tiered-memory.serving"  # holds the port, and outlives a crash
+_TOKEN_FILE: Final = "tiered-memory.token"
 _WORKER_FILE: Final = "tiered-memory.worker."
 _COMPACTION_FILE: Final = "tiered-memory.compacting"
 
@@ -25,9 +26,10 @@ class FolderLock:
 
     def acquire(self) -> None:
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
             self._lock.acquire(timeout=0.2)  # long enough to outwait another process's `_is_held`
-            (self._folder / _SERVER_FILE).unlink(missing_ok=True)
+            if self.is_served():
+                (self._folder / _SERVER_FILE).write_text("")  # its port is nobody's now
             self._inode = (self._folder / _LOCK_FILE).stat().st_ino
         except Timeout:
             raise StoreLockedError(
@@ -49,9 +51,28 @@ class FolderLock:
             return (self._folder / _LOCK_FILE).stat().st_ino == self._inode
         return False
 
-    def announce(self, port: int) -> None:
-        """Tell other processes that the lock's holder is a server."""
-        (self._folder / _SERVER_FILE).write_text(str(port))
+    def announce(self, port: int | None) -> None:
+        """Tell other processes that the lock's holder is a server, or with None that it has been stopped."""
+        file = self._folder / _SERVER_FILE
+        file.write_text(str(port)) if port else file.unlink(missing_ok=True)
+
+    def is_served(self) -> bool:
+        """Even if its server has crashed, since that is likely to be started again."""
+        return (self._folder / _SERVER_FILE).exists()
+
+    def issue_token(self) -> str:
+        """It stays the same from run to run. Whoever can read the database can read it, and nobody else."""
+        (file := self._folder / _TOKEN_FILE).touch(0o600)
+        file.chmod(Database(self._folder).path.stat().st_mode & 0o644)
+        if not self.token():
+            file.write_text(secrets.token_urlsafe(32))
+        return self.token()
+
+    def token(self) -> str:
+        try:
+            return (self._folder / _TOKEN_FILE).read_text().strip()
+        except OSError as error:
+            raise StorageError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
     def server_port(self) -> int | None:
         """Where the folder is being served, if it is."""
@@ -81,10 +102,9 @@ class FolderLock:
                 file.unlink()
         return False
 
-    @contextmanager
-    def compacting(self) -> Iterator[None]:
-        with FileLock(self._folder / _COMPACTION_FILE):
-            yield
+    def compacting(self) -> BaseFileLock:
+        """Held around a compaction, so that a second waits for it."""
+        return FileLock(self._folder / _COMPACTION_FILE)
 
 
 def _is_held(file: Path) -> bool:

@@ -77,21 +77,17 @@ def last_rows(table: Table, namespace_key: str | None = None) -> dict[str, str]:
     return {id.partition(".")[0]: id for id in sorted(ids, key=lambda id: codec.number_of(id) or 0)}
 
 
-def summaries(table: Table, namespace_key: str) -> Iterator[Summary]:
+def summaries(table: Table, namespace_key: str | None) -> Iterator[Summary]:
     while True:
         ids = list(last_rows(table, namespace_key).values())
         if len(rows := table.get(ids, TEXTS)) == len(ids):  # or else a checkpoint has just replaced one
             return map(codec.summary, rows)
 
 
-def notice_row(filler: Vectors) -> Row:
-    """A new notice tells whoever reads a log in its collection to look at the control collection."""
-    return Row(f"{_NOTICE}-{new_token()}", {"tag": _NOTICE}, vector=filler)
-
-
 def give_notice(table: Table, filler: Vectors) -> None:
+    """A new notice tells whoever reads a log in the collection to look at the control collection."""
     earlier = [row.id for row in table.find({"tag": _NOTICE}, IDS).rows]
-    table.add([notice_row(filler)])
+    table.add([Row(f"{_NOTICE}-{new_token()}", {"tag": _NOTICE}, vector=filler)])
     table.delete(earlier)
 
 

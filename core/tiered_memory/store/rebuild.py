@@ -47,11 +47,6 @@ class Copy:
         """Its log starts with a checkpoint. Returns the ids of that."""
         return self._queue(ledger.key, codec.checkpoint_rows(ledger, self._filler))
 
-    def lay_out(self) -> None:
-        """Create every shard now. A server pads a new one's files with its RAM, erased text and all."""
-        for shard in range(self._backend.manifest.shards or 0):
-            self._queue(f"{shard:x}", [log.notice_row(self._filler)])
-
     def flush(self) -> None:
         for name in list(self._pending):
             self._write(name)
@@ -111,8 +106,6 @@ class Rebuild:
         try:
             drop_leftovers(backend)  # which makes room
             self._catch_up()
-            if backend.connection.shared and not self._mark and control.embedder(generation):
-                self._copy.lay_out()
             if not any(self._switch(_SHORTEST_FREEZE * 2**attempt) for attempt in range(_FREEZES)):
                 raise StorageError("The store kept changing faster than it could be copied. Try again.")
         except BaseException:
@@ -128,6 +121,7 @@ class Rebuild:
         backend, control, started = self._backend, self._backend.control, time.monotonic()
         self._catch_up()
         seconds += 3 * (time.monotonic() - started)
+        generation = self._copy.generation
         frozen = backend.adopt(control.follow(before := self._manifest(), frozen=seconds))
         if frozen != replace(before, number=before.number + 1, frozen=seconds):
             return False
@@ -135,8 +129,6 @@ class Rebuild:
         try:
             backend.give_notice()
             self._catch_up()
-            for table in backend.tables(generation := self._copy.generation):
-                backend.connection.wipe_spare_room(table.name)
         except BaseException:
             with suppress(StorageError):
                 backend.adopt(control.follow(frozen, frozen=0))

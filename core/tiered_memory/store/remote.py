@@ -2,12 +2,10 @@
 
 import os
 import shlex
-import socket
-import sqlite3
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import methodcaller
 from pathlib import Path
 from typing import Final
 
@@ -17,8 +15,7 @@ from chromadb.config import DEFAULT_DATABASE, DEFAULT_TENANT, Settings
 
 from tiered_memory.errors import InvalidInputError, StorageError
 from tiered_memory.store.connection import EMBEDDED_WRITE, Connection
-from tiered_memory.store.folder import require_room
-from tiered_memory.store.internals import Database, PrivateClient, wipe_spare_room
+from tiered_memory.store.internals import Database, PrivateClient
 from tiered_memory.store.lock import FolderLock
 
 LOOPBACK: Final = "127.0.0.1"
@@ -98,16 +95,17 @@ class Remote(Connection):
 
 
 class Attached(Remote):
-    """The server of a folder. Its port is looked up on each reconnection, since a restart may change it."""
+    """The server of a folder."""
 
     folder: Path
     answer_size = None
+    _port: int | None = None
 
     def __init__(self, folder: Path, timeout: float) -> None:
         super().__init__(f"http://{LOOPBACK}", Access(), timeout)
         self.name = str(folder)
         self.folder, self._database, self._folder_lock = folder, Database(folder), FolderLock(folder)
-        self._attachment = self._folder_lock.attach()
+        self._attachment, self._patient_until = self._folder_lock.attach(), time.monotonic() + timeout
 
     def is_current(self) -> bool:
         return super().is_current() and self._database.path.exists()
@@ -116,50 +114,28 @@ class Attached(Remote):
         super().close()
         self._folder_lock.detach(self._attachment)
 
-    def reserve(self, size: int) -> None:
-        with self._on_files():
-            require_room(self.folder, size)
+    def scrub(self) -> None:
+        self.run(methodcaller("scrub"))
 
-    def drop(self, names: list[str]) -> None:
-        with self._on_files():
-            for name in names:
-                self._database.remove_vectors(name)
-        super().drop(names)
-
-    @contextmanager
-    def compacting(self) -> Iterator[None]:
-        """SQLite's own locks make the server wait while its file is scrubbed."""
-        with self._on_files(), self._folder_lock.compacting():
-            yield
-            self.reserve(self._database.path.stat().st_size)
-            self._database.scrub()
-
-    def wipe_spare_room(self, collection: str) -> None:
-        with self._on_files():
-            for folder in self._database.index_folders(collection):
-                wipe_spare_room(folder)
+    def _connected(self) -> ClientAPI:
+        """The port is looked up each time: once the server has gone, any account may listen on it."""
+        while not self._closed and not (port := self._folder_lock.server_port()):
+            if time.monotonic() > self._patient_until:  # when we open the folder, it may be about to start
+                raise StorageError(
+                    f"The server for {self.name} is not running. Run: tiered-memory serve "
+                    f"{shlex.quote(self.name)}. To do without one, stop it with Ctrl-C once it has started."
+                )
+            time.sleep(0.05)
+        with self._lock:
+            if not self._closed and port != self._port:
+                self._port, self._patient_until, self._client = port, 0, None
+                self.forget_handles()
+            return super()._connected()
 
     def _connect(self) -> ClientAPI:
-        deadline = time.monotonic() + self.timeout
-        while port := self._folder_lock.server_port():  # a server announces itself just before it listens
-            with suppress(OSError), socket.create_connection((LOOPBACK, port), self.timeout):
-                break
-            if time.monotonic() > deadline:
-                break
-            time.sleep(0.05)
-        if port is None:
-            raise StorageError(
-                f"The server for {self.name} is not running. "
-                f"Run: tiered-memory serve {shlex.quote(self.name)}"
-            )
-        return PrivateClient.direct(f"http://{LOOPBACK}:{port}", self.timeout)
-
-    @contextmanager
-    def _on_files(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            raise StorageError(f"Cannot work on the files of {self.name}: {error}") from error
+        return PrivateClient.direct(
+            f"http://{LOOPBACK}:{self._port}", self._folder_lock.token(), self.timeout
+        )
 
 
 class UserClient(Connection):

@@ -3,7 +3,6 @@
 A row never changes, and the log says which ones count. So a copy can be incomplete, but never out of date.
 """
 
-import json
 import logging
 import shutil
 from collections.abc import Callable, Sequence
@@ -14,9 +13,11 @@ from typing import Final
 from zipfile import BadZipFile
 
 import numpy as np
+import orjson
 
 from tiered_memory.errors import StorageError
 from tiered_memory.store.folder import require_room
+from tiered_memory.store.internals import Database
 from tiered_memory.store.ledger import Ledger, new_token
 from tiered_memory.store.table import Row
 from tiered_memory.threads import pacer
@@ -47,7 +48,7 @@ class RowCache:
         for file in pacer.paced(self._files(ledger, "*.npz")):
             try:
                 with file.open("rb") as source, np.load(source) as arrays:
-                    ids, fields, texts = json.loads(arrays["columns"].tobytes())
+                    ids, fields, texts = orjson.loads(arrays["columns"].tobytes())
                     found.update(zip(ids, map(Row, ids, fields, texts, arrays["vectors"]), strict=True))
             except (OSError, ValueError, KeyError, EOFError, BadZipFile, NotImplementedError):
                 with suppress(OSError):
@@ -61,7 +62,8 @@ class RowCache:
         folder, whole = self._root / ledger.generation, (row for row in rows if row.vector is not None)
         try:
             # In this order, a compaction removes the folder either after our files or before we can add any.
-            folder.mkdir(parents=True, exist_ok=True)
+            for each in self._root, folder:
+                each.mkdir(Database(self._root.parent).folder_mode, exist_ok=True)
             if self._is_current(ledger.generation):
                 for batch in pacer.paced(iter(lambda: list(islice(whole, _MOST)), [])):
                     _write(folder / f"{ledger.key}.{new_token()}", batch)
@@ -89,7 +91,7 @@ class RowCache:
 
 def _write(unfinished: Path, rows: list[Row]) -> None:
     *columns, vectors = zip(*rows, strict=True)
-    text, matrix = np.frombuffer(json.dumps(columns).encode(), np.uint8), np.stack(vectors)
+    text, matrix = np.frombuffer(orjson.dumps(columns), np.uint8), np.stack(vectors)
     require_room(unfinished.parent, 2 * (text.nbytes + matrix.nbytes))
     with unfinished.open("wb") as file:
         np.savez(file, columns=text, vectors=matrix)

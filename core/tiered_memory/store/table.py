@@ -20,7 +20,7 @@ TEXTS: Final = (*FIELDS, "documents")
 EVERYTHING: Final = (*TEXTS, "embeddings")
 
 _LOST_VECTOR: Final = re.compile("Error finding id|Error getting embedding")
-_DISK_FACTOR: Final = 8  # a text is also in Chroma's queue, its full-text index and the journal
+DISK_FACTOR: Final = 8  # a text is also in Chroma's queue, its full-text index and the journal
 _ROW_CHARACTERS: Final = 4_000  # a row with this many takes as long to write as two rows
 _PLACES: Final = 2**31  # distributed Chroma compares integers in 32 bits
 _SPLIT: Final = 8
@@ -90,7 +90,7 @@ class Table:
         for batch in pacer.paced(self._batches(rows)):
             ids, _, texts, vectors = map(list, zip(*batch, strict=True))
             matrix, placed = np.stack(vectors), [place(row.id) | row.fields for row in batch]
-            self._connection.reserve(sum(map(_characters, batch)) * _DISK_FACTOR + matrix.nbytes * 3)
+            self._connection.reserve(sum(map(_characters, batch)) * DISK_FACTOR + matrix.nbytes * 3)
             if not self._write("add", ids=ids, embeddings=matrix, metadatas=placed, documents=texts):
                 return False
             if on_added:
@@ -114,15 +114,7 @@ class Table:
 
     def _ask(self, include: Sequence[Any], **which: Any) -> Answer:
         def get(collection: Collection) -> Answer:
-            for _ in range(2):  # a row that is deleted just then also seems to have lost its vector
-                try:
-                    rows = _rows(collection.get(**which, include=list(include)))
-                    break
-                except InternalError as error:
-                    if not _LOST_VECTOR.search(str(error)):
-                        raise
-            else:
-                rows = _rows(collection.get(**which, include=list[Any](TEXTS)))
+            rows = _rows(get_page(collection, list(include), **which))
             return Answer(rows, self._connection.is_whole(len(rows)), collection.id)
 
         return self._connection.use(self.name, get) or Answer([])
@@ -140,10 +132,21 @@ class Table:
             yield batch
 
 
+def get_page(collection: Collection, include: list[Any], **which: Any) -> Any:
+    """Without any vectors, if one of them is lost."""
+    for _ in range(2):  # a row that is deleted just then also seems to have lost its vector
+        try:
+            return collection.get(**which, include=include)
+        except InternalError as error:
+            if not _LOST_VECTOR.search(str(error)):
+                raise
+    return collection.get(**which, include=[name for name in include if name != "embeddings"])
+
+
 def _rows(page: Any) -> list[Row]:
     missing = [None] * len(page["ids"])
     found = page["embeddings"]
-    matrix = missing if found is None or len(found) != len(missing) else np.asarray(found, np.float32)
+    matrix = np.asarray(found, np.float32) if np.shape(found)[:1] == (len(missing),) else missing
     fields = [given or {} for given in page["metadatas"] or missing]
     return list(map(Row, page["ids"], fields, page["documents"] or missing, matrix))
 
