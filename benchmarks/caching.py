@@ -8,7 +8,6 @@ import argparse
 import asyncio
 import os
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 from langchain.agents import create_agent
@@ -34,7 +33,7 @@ SYSTEM = " ".join(f"Rule {number}: answer politely, and never guess." for number
 ANSWER = " ".join(["Here is some further advice, set out at length."] * 14)  # 154 tokens
 RECALLED = 3  # the facts are so alike that the default would recall them all, on every turn
 LEAST_CACHED = 1_024  # tokens
-CLAUDE, OLDER_GPT, NEWER_GPT = providers.CLAUDE, "gpt-4o", "gpt-5.6"
+CLAUDE, OLDER_GPT, NEWER_GPT = providers.CLAUDE, "gpt-4o", "gpt-5.6-sol"
 
 Ask = Callable[[str], object]
 Count = Callable[[str], int]
@@ -45,6 +44,7 @@ class Prefix(NamedTuple):
 
     text: str
     is_marked: bool
+    role: str
 
 
 def prefixes(request: dict[str, Any]) -> Iterator[Prefix]:
@@ -53,7 +53,9 @@ def prefixes(request: dict[str, Any]) -> Iterator[Prefix]:
         content = message["content"]
         for part in [{"text": content}] if isinstance(content, str) else content:
             text += f"\n{message['role']}: {part.get('text', '')}"
-            yield Prefix(text, bool(part.keys() & {"cache_control", "prompt_cache_breakpoint"}))
+            yield Prefix(
+                text, bool(part.keys() & {"cache_control", "prompt_cache_breakpoint"}), message["role"]
+            )
 
 
 def by_any_prefix(request: list[Prefix], cache: set[str], count: Count) -> int:
@@ -63,16 +65,27 @@ def by_any_prefix(request: list[Prefix], cache: set[str], count: Count) -> int:
     return count(longest) // 128 * 128
 
 
-def by_marks(request: list[Prefix], cache: set[str], count: Count, *, reach: int) -> int:
-    """Written at the last four marks, of which one ends the request. Read within `reach` parts of one."""
-    marks = [at for at, prefix in enumerate(request) if prefix.is_marked or prefix is request[-1]]
-    tried = (prefix.text for at in marks for prefix in request[max(at + 1 - reach, 0) : at + 1])
-    longest = max((text for text in tried if text in cache), key=len, default="")
-    cache.update(request[at].text for at in marks[-4:])
+def by_breakpoints(request: list[Prefix], cache: set[str], count: Count) -> int:
+    """GPT-5.6: read at a mark, or where an earlier request may have had its implicit one."""
+    return _by_marks(
+        request, cache, count, [each for each in request if each.is_marked or each.role == "user"]
+    )
+
+
+def by_looking_back(request: list[Prefix], cache: set[str], count: Count) -> int:
+    """Claude: read at a mark, or within the 20 parts that end there."""
+    near = (at for at in range(len(request)) if any(p.is_marked for p in request[at : at + 20]))
+    return _by_marks(request, cache, count, [*(request[at] for at in near), *request[-20:]])
+
+
+def _by_marks(request: list[Prefix], cache: set[str], count: Count, tried: list[Prefix]) -> int:
+    """Written at the last three marks, and at the end of the request."""
+    longest = max((each.text for each in tried if each.text in cache), key=len, default="")
+    cache.update([request[-1].text, *[each.text for each in request if each.is_marked][-3:]])
     return count(longest)
 
 
-RULES = {OLDER_GPT: by_any_prefix, NEWER_GPT: partial(by_marks, reach=1), CLAUDE: partial(by_marks, reach=20)}
+RULES = {OLDER_GPT: by_any_prefix, NEWER_GPT: by_breakpoints, CLAUDE: by_looking_back}
 
 
 def share_read(requests: list[dict[str, Any]], count: Count) -> float:

@@ -37,15 +37,16 @@ class Provider:
 
 
 class OpenAI(Provider):
-    """Chat completions, as served with a strict template such as Qwen's or Gemma's."""
+    """Chat completions, of GPT-5.6, or else as served with a strict template such as Qwen's or Gemma's."""
 
     def answer(self, request):
         messages = request["messages"]
         sides = "".join(message["role"][0] for message in messages)
-        require(re.fullmatch("s?(u(at+)*a)*u(at+)*", sides), f"one system message, then alternate: {sides}")
+        is_newer = request["model"] >= "gpt-5.6"
+        require(is_newer or re.fullmatch("s?(u(at+)*a)*u(at+)*", sides), f"roles must alternate: {sides}")
         require(all(m.get("content") or m.get("tool_calls") for m in messages), "no empty message")
         marked = [m["role"] for m in messages if "prompt_cache_breakpoint" in json.dumps(m)]
-        require(not marked or request["model"] >= "gpt-5.6", "this model takes no breakpoint")
+        require(is_newer or not marked, "this model takes no breakpoint")
         require("assistant" not in marked, "no breakpoint on an answer")
         calls = [call["id"] for message in messages for call in message.get("tool_calls", ())]
         require(

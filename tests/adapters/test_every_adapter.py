@@ -31,13 +31,13 @@ def test_remembers_across_sessions_and_for_nobody_else(make, ask, store, script)
     assert FACT not in script.prompt
 
 
-def test_remembers_across_a_restart(ask, open_memory, folder, script):
+def test_remembers_across_a_restart(open_memory, folder, script):
     with open_memory(folder, settings=Settings(shards=1)) as store:
         for make in bots.BOTS:
-            ask(make(store, script, scope=make.__name__), FACT)
+            make(store, script, scope=make.__name__).ask(FACT)
     with open_memory(folder) as store:
         for make in bots.BOTS:
-            ask(make(store, script, scope=make.__name__), QUESTION)
+            make(store, script, scope=make.__name__).ask(QUESTION)
             assert FACT in block_in(script.prompt), make
 
 

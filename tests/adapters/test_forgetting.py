@@ -153,6 +153,14 @@ def test_a_withheld_turn_is_known_by_its_words_after_a_restart(open_memory, fold
     assert open_memory(folder).conversation(scope="ana", session="one").messages(given) == given[2:]
 
 
+def test_a_turn_that_the_caller_keeps_as_we_sent_it_is_still_known(store):
+    chat, bye = store.conversation(scope="ana"), {"role": "user", "content": "Bye."}
+    cut(store, *chat.record(ASKED, ANSWER))
+    sent = chat.messages([*({"role": role, "content": text} for role, text in turn(ASKED, ANSWER)), bye])
+    store.clear(scope="ana")
+    assert (len(sent), chat.messages(sent)) == (3, [bye])
+
+
 def test_recording_a_turn_again_never_undoes_a_cut(store):
     chat = store.conversation(scope="ana")
     cut(store, *chat.record(ASKED, ANSWER, id=7))

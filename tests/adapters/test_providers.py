@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack
+from itertools import product
 
 import pytest
 from langchain.agents import create_agent
@@ -163,9 +164,10 @@ async def test_a_memory_forgotten_within_a_turn_leaves_with_the_thinking_that_sa
 @pytest.mark.parametrize(
     ("host", "model"),
     [
-        (host, model)
-        for host, models in caching.HOSTS.values()
-        for model in list(models)[: 3 if len(models) == 3 else 1]
+        *product(
+            [caching.plain_sdk, caching.middleware, caching.with_memory], [caching.NEWER_GPT, caching.CLAUDE]
+        ),
+        *product([caching.simple_engine, caching.function_agent], [caching.OLDER_GPT]),
     ],
 )
 def test_most_of_a_chat_is_read_from_the_providers_cache(host, model, serve, store):

@@ -13,7 +13,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.support import bag_of_words, eventually, texts
-from tiered_memory import StoreLockedError, TieredMemory
+from tiered_memory import Settings, StoreLockedError, TieredMemory
 from tiered_memory.cli import sharing
 from tiered_memory.cli.mcp_server import build
 
@@ -170,3 +170,13 @@ def test_mcp_fails_at_launch_on_a_bad_option_or_without_its_extra(cli, monkeypat
     assert not cli.store.exists()
     monkeypatch.setitem(sys.modules, "mcp", None)
     assert 'pip install "llm-tiered-memory[mcp]"' in cli.error("mcp", "--scope", "me")
+
+
+async def test_the_profile_shows_no_secret_that_a_chat_stored_as_typed(open_memory, folder):
+    with open_memory(folder, settings=Settings(redact_secrets=False)) as memory:
+        async with connect(memory) as client:
+            await client.call_tool("remember", {"text": "Pays with 4111 1111 1111 1111."})
+        memory.remember("The firm's card is 5555 5555 5555 4444.", scope="me")
+    async with connect(open_memory(folder)) as client:
+        page = (await client.call_tool("profile", {})).content[0].text
+    assert "Pays with [secret]." in page and "5555 4444" in page

@@ -22,6 +22,7 @@ from tiered_memory.conversation.binding import Binding
 from tiered_memory.display.wording import clipped
 from tiered_memory.errors import InvalidInputError, TieredMemoryError
 from tiered_memory.memory import TieredMemory
+from tiered_memory.reading.secrets import redacted
 from tiered_memory.records import Fact
 
 Opener: TypeAlias = Callable[[], AbstractContextManager[TieredMemory]]
@@ -64,7 +65,7 @@ def build(opened: Opener, scope: str, budget: int, shared: Sequence[str] = ()) -
         skip: Annotated[int, Field(ge=0, description="How many lines you have already seen.")] = 0,
     ) -> str:
         with _explained(), opened() as memory:
-            return _page(memory.profile(scope=scope), skip, budget, memory.count_tokens)
+            return _page(_profile(memory, scope), skip, budget, memory.count_tokens)
 
     for tool in tools.ALL:
         add(relay(tool), _reworded(tool.name), _reworded(tool.description))
@@ -112,6 +113,15 @@ def _signature(tool: tools.MemoryTool) -> Signature:
             for name, field in tool.schema().model_fields.items()
         ]
     )
+
+
+def _profile(memory: TieredMemory, scope: str) -> list[Fact]:
+    """Without the secrets that earlier releases stored from chats."""
+    facts = memory.profile(scope=scope)
+    if not memory._engine().settings.redact_secrets:
+        return facts
+    own = {fact.id for fact in memory.profile(scope=scope, origin="application")}
+    return [f if f.id in own else f.model_copy(update={"text": redacted(f.text)}) for f in facts]
 
 
 def _page(facts: Sequence[Fact], skip: int, budget: int, count_tokens: Callable[[str], int]) -> str:

@@ -27,7 +27,7 @@ def marked(messages: Sequence[M], format: Format[M], api: Api, room: int = 3, **
     if api == "anthropic":  # it looks back from a mark for earlier ones
         key, mark = ANTHROPICS, {"type": "ephemeral", **settings}
         places = [at for at in range(start)[-1:] if said[at].role != "system"]
-    else:  # it reads only at a mark, and takes none on an answer, so the last turn's is set again
+    else:  # it takes none on an answer, and reads only at a mark, so the last turn's is set again
         questions = [at for at in range(start) if said[at].role == "user" and said[at + 1].role != "user"]
         key, mark = OPENAIS, {"mode": "explicit"}
         places = [*questions[::-1][:2], *[at for at in range(start) if said[at].role == "system"][:1]]

@@ -76,6 +76,8 @@ class Receipts:
         now = Turn([*filter(None, map(self._chat.said, (*receipt.asked, receipt.answer)))])
         if not (now.asked if receipt.asked else now.answer):
             return _replaced(turn, [])
+        if (now.question, now.reply) != (typed.question, typed.reply):  # the caller may keep what we send
+            self._issued.add((self._chat.address, self.hashes(now)[1]), receipt)
         # Where the caller's words are not those that were last recorded, it is the caller who changed them.
         latest, (asked, answer) = self._get(receipt.keys[-1]) or receipt, now.pair()
         if latest.question == question and now.question.strip() != typed.question.strip():

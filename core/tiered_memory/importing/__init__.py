@@ -183,14 +183,12 @@ def _commit(engine: Engine, scope: str | None, memories: list[Remember]) -> list
     snapshot = engine.snapshot(address := engine.address(scope))
     held = {str(m.note.id) for m in memories for e in snapshot.get(m.note.id or "")[-1:] if _is_settled(m, e)}
     operations: list[Operation] = []
+    tier = None if engine.options.default_tier is Tier.SEMANTIC else Tier.SEMANTIC  # scratch would not last
     for turn in chats.grouped(memory for memory in memories if memory.note.id not in held):
         said = [Said(memory.marks.get("role") or "assistant", memory.note.text) for memory in turn]
         is_chats = "role" in turn[0].marks or "by_model" in turn[0].marks
         for memory, safe in zip(turn, without_secrets(engine, said) if is_chats else said, strict=True):
-            lasts = memory.note.tier or engine.options.default_tier is Tier.SEMANTIC
-            note = memory.note.model_copy(
-                update={"text": safe.text} | ({} if lasts else {"tier": Tier.SEMANTIC})
-            )
+            note = memory.note.model_copy(update={"text": safe.text, "tier": memory.note.tier or tier})
             operations += [Delete(str(note.id))] if isinstance(memory, Overwrite) else []
             operations.append(Remember(note, marks=memory.marks))
     return [*held, *(entry.id for entry in (engine.commit(address, operations) if operations else ()))]

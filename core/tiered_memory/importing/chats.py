@@ -56,10 +56,8 @@ def turns(chats: Iterable[Chat], reading: Reading) -> Iterator[Remember]:
             if not words:
                 reading.skipped[_NO_WORDS] += 1
                 continue
-            scope, owner = (
-                message.first("scope", "user_id"),
-                (said.role == "user" and message.owner()) or owner,
-            )
+            owner = (said.role == "user" and message.owner()) or owner
+            scope = message.first("scope", "user_id")
             if scope is None and owner and reading.people != "one":
                 scope = reading.scope_for(message.place, owner, owner if reading.people else None, _PEOPLE)
             named = role == "user" and isinstance(message.get("name"), str) and message["name"].strip()
