@@ -136,9 +136,11 @@ class Transcript:
 
 def is_form_of(stored: str, typed: str) -> bool:
     """Whether they are the same words, but for the secrets that were taken out."""
+    if secrets.MARKER not in stored:
+        return stored.strip() == typed.strip()
     (first, *rest), typed = stored.strip().split(secrets.MARKER), typed.strip()
-    if not rest or not (first or any(rest)):
-        return stored.strip() == (secrets.redacted(typed) if rest else typed)
+    if not (first or any(rest)):  # which would fit any words
+        return stored.strip() == secrets.redacted(typed)
     at = len(first) if typed.startswith(first) and typed.endswith(rest[-1]) else -1
     for piece in rest:
         at = found + len(piece) if at >= 0 and (found := typed.find(piece, at + 1)) >= 0 else -1

@@ -99,7 +99,7 @@ def replaced_by(
 
 def follow_edit(chat: Transcript, receipts: Receipts, before: Sequence[Said]) -> None:
     """If the caller's history ends with the session's last turn but another answer, store that answer."""
-    shown = _last(receipts.revised(before))
+    shown = _last(receipts.revised(as_turns(before)[-1].messages))
     if not (chat.turns and (last := chat.turns[-1]).answer and _asks(last, shown) and shown.reply):
         return
     is_known = any(_asks(turn, shown) and is_form_of(turn.reply, shown.reply) for turn in chat.turns)

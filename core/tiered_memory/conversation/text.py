@@ -75,6 +75,8 @@ def mended(text: str) -> str:
 
 def without_reasoning(answer: str) -> str:
     """Many open models write their reasoning into the answer, between tags."""
+    if not any(mark in answer for mark in "<[◁"):  # far quicker than the search
+        return answer
     found = _REASONS.search(answer)
     if found and (found["if_closed"] is None or "</think" in answer):
         return _CODE_OR_REASONING.sub(lambda found: found["code"] or "", answer).strip()
