@@ -210,11 +210,8 @@ class TieredMemory:
         **options: Unpack[ConversationOptions],
     ) -> Conversation:
         """The turn logic for one chat. Without a `session`, it starts a new one."""
-        if scope is None:  # as after a failed lookup, which would pool every such user
-            raise InvalidInputError("scope is None. Name the user, or leave scope= out if there is only one.")
-        owner = None if scope is _LEFT_OUT else arguments.name("scope", scope)
         session = arguments.name.optional("session", session)
-        return Conversation(self._engine, owner, session, ConversationConfig.of(options))
+        return Conversation(self._engine, _owner(scope), session, ConversationConfig.of(options))
 
     def remember_episode(
         self,
@@ -402,10 +399,7 @@ class TieredMemory:
         self, *, scope: NameLike = _LEFT_OUT, items: Iterable[Sequence[str]] = (), progress: bool = False
     ) -> Erasure:
         """Erase a user, bytes included. `items` are the prefixes of LangGraph namespaces that go too."""
-        if scope is None:  # as after a failed lookup
-            raise InvalidInputError("scope is None. Name the user, or leave scope= out if there is only one.")
-        owner = None if scope is _LEFT_OUT else arguments.name("scope", scope)
-        return erasing.erase(self._engine(), owner, items, progress=progress)
+        return erasing.erase(self._engine(), _owner(scope), items, progress=progress)
 
     def compact(self, *, progress: bool = False) -> None:
         """Rewrite a folder, so that no byte of what was deleted is left in its files."""
@@ -569,6 +563,12 @@ class TieredMemory:
 
 
 _settings = arguments.Check[Settings](Settings)
+
+
+def _owner(scope: NameLike | None) -> str | None:
+    if scope is None:  # as after a failed lookup, which would pool every such user
+        raise InvalidInputError("scope is None. Name the user, or leave scope= out if there is only one.")
+    return None if scope is _LEFT_OUT else arguments.name("scope", scope)
 
 
 def _scopes(scope: NameLike | AllScopes | None) -> str | AllScopes | None:
