@@ -81,7 +81,7 @@ def test_workers_that_migrate_a_server_at_once_lose_nothing(old, server, open_se
             acknowledged.append(name)
 
     database, acknowledged = upload(old / "store", server), []
-    with Network(server.url, random.Random(0), longest_answer=32) as network:
+    with Network(random.Random(0), longest_answer=32) as network:
         network.run({name: partial(start, name) for name in ("one", "two", "three")}, fault_rate)
     assert_whole(open_served(database), old)
     assert_whole(open_served(database, namespace="tenant"), old, "tenant")

@@ -7,7 +7,6 @@ import pytest
 from tests.stress import simulation
 from tests.stress.model import Call, unexplained
 from tests.stress.network import FAULTS
-from tests.support import Server
 
 WRITE_A = "remember", "semantic", {"a": "one"}
 WRITE_BOTH = "remember", "semantic", {"a": "one", "b": "two"}
@@ -16,22 +15,16 @@ FORGET_A = "forget", ["a"]
 READ = ("recall",)
 
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("simulation")) as server:
-        yield server.url
-
-
-def test_workers_under_faults_act_as_one_store(url):
-    totals, reports = simulation.run(url, range(12))
+def test_workers_under_faults_act_as_one_store():
+    totals, reports = simulation.run(range(12))
     assert not reports, "\n\n".join(reports.values())
     assert totals["calls that raised"] < totals["calls"] / 2
     assert all(totals[fault] for fault in FAULTS)
 
 
-def test_a_writer_that_takes_every_number_for_won_is_found_out(url, monkeypatch):
+def test_a_writer_that_takes_every_number_for_won_is_found_out(monkeypatch):
     monkeypatch.setattr("tiered_memory.store.ledger.Ledger.holds", lambda *_: True)
-    reports = (report for seed in range(100, 200) for report in simulation.run(url, [seed])[1].values())
+    reports = (report for seed in range(100, 200) for report in simulation.run([seed])[1].values())
     assert any("No order of the calls explains" in report for report in reports)
 
 

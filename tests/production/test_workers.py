@@ -112,7 +112,7 @@ def test_a_worker_that_is_far_behind_does_not_take_a_freed_number_for_its_own(wo
     assert max(collection.count() for collection in collections) < 42 + 10  # the commits have gone
 
 
-def test_a_slow_plan_gets_its_turn_beside_a_worker_that_never_rests(worker, server):
+def test_a_slow_plan_gets_its_turn_beside_a_worker_that_never_rests(worker):
     def plan(snapshot):
         time.sleep(0.5)
         return [operations.Remember(as_note({"text": "slow"}))]
@@ -123,7 +123,7 @@ def test_a_slow_plan_gets_its_turn_beside_a_worker_that_never_rests(worker, serv
                 busy.remember(f"note {number}")
                 time.sleep(0.3)
 
-    with Network(server.url, random.Random(0)) as network:
+    with Network(random.Random(0)) as network:
         engine, busy, done = worker()._engine(), worker(), []
         network.run(
             {"slow": lambda: done.extend(engine.commit(engine.address(None), plan)), "busy": write_until_done}

@@ -13,7 +13,6 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 from functools import partial
-from http.client import HTTPConnection
 from itertools import count
 from unittest import mock
 
@@ -70,8 +69,9 @@ class Actor(threading.Thread):
 class Network:
     """While it is entered, it stands between this process's threads and their requests, clocks and locks."""
 
-    def __init__(self, url, chance, longest_answer=ROWS):
-        self._wire = HTTPConnection(httpx.URL(url).netloc.decode(), timeout=PATIENCE)  # cheaper than httpx
+    def __init__(self, chance, longest_answer=ROWS, server=None):
+        """With a `server` in this process, every request goes there, whatever its URL."""
+        self._server = server
         self.chance, self.now, self.turn = chance, 0.0, _held_lock()
         self.trace, self.errors, self.counts = [], [], Counter()
         self.fault_rate, self.blocked, self.longest_answer = 0, {}, longest_answer
@@ -88,7 +88,6 @@ class Network:
                 "threading.RLock": threading._PyRLock,
             }.items():
                 stack.enter_context(mock.patch(target, stand_in))
-            stack.callback(self._wire.close)
             self._undo = stack.pop_all()
         return self
 
@@ -137,13 +136,13 @@ class Network:
 
     def _request(self, transport, request):
         if not (actor := _actor()):
-            return _send(transport, request)
+            return self._send(transport, request)
         chance = self.chance
         fault = chance.choice(FAULTS) if chance.random() < self.fault_rate and not actor.spared else None
         self.counts.update(["requests", fault] if fault else ["requests"])
         actor.cut_off |= fault == "cut off"
         label = f"    {request.method} {_short(request)}"
-        arrive_late = partial(self._arrive_late, actor.name, label, request)
+        arrive_late = partial(self._arrive_late, actor.name, label, transport, request)
 
         actor.wait(self.a_while() if fault == "pause" else chance.expovariate(1 / 0.004))
         self.note(actor.name, label + (" [cut off]" if actor.cut_off else f" [{fault}]" * bool(fault)))
@@ -151,23 +150,26 @@ class Network:
             raise httpx.ConnectError("cut off", request=request)
         if fault in ("delay", "repeat"):
             self.later(self.a_while(), arrive_late)
-        response = None if fault in ("drop", "delay") else self._deliver(request)
+        response = None if fault in ("drop", "delay") else self._deliver(transport, request)
         actor.wait(self.a_while() if fault == "pause the reply" else chance.expovariate(1 / 0.002))
         if fault in ("drop", "drop the reply", "delay"):
             raise chance.choice([httpx.ReadTimeout, httpx.ReadError])(fault, request=request)
         return response
 
-    def _arrive_late(self, name, label, request):
+    def _arrive_late(self, name, label, transport, request):
         self.note(name, f"{label} [arrives late]")
-        self._deliver(request)
+        self._deliver(transport, request)
 
-    def _deliver(self, request):
-        return as_cloud(request, self._send, self.chance, self.longest_answer)
+    def _deliver(self, transport, request):
+        return as_cloud(request, partial(self._send, transport), self.chance, self.longest_answer)
 
-    def _send(self, request):
-        self._wire.request(request.method, request.url.raw_path.decode(), request.content, request.headers)
-        reply = self._wire.getresponse()
-        return httpx.Response(reply.status, headers=reply.getheaders(), content=reply.read())
+    def _send(self, transport, request):
+        if not self._server:
+            (response := _send(transport, request)).read()
+            return httpx.Response(response.status_code, content=response.content)
+        url = request.url
+        status, content = self._server.answer(request.method, url.path, url.query.decode(), request.content)
+        return httpx.Response(status, content=content)
 
 
 class Lock:

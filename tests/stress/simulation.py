@@ -1,4 +1,4 @@
-"""Workers on a real Chroma server, under seeded schedules of faults: python -m tests.stress.simulation COUNT
+"""Workers on a real Chroma engine, under seeded schedules of faults: python -m tests.stress.simulation COUNT
 
 Each schedule's history is checked against a model. To replay one, and see every request: --first SEED 1
 """
@@ -9,12 +9,11 @@ import multiprocessing
 import os
 import random
 import sys
-import tempfile
 import threading
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import count
@@ -27,12 +26,15 @@ from tqdm import tqdm
 from tests.stress import model
 from tests.stress.cloud import OverQuota
 from tests.stress.network import Network, Stuck
-from tests.support import Server, bag_of_words, new_database
+from tests.support import bag_of_words
 from tiered_memory import EmbedderMismatchError, Settings, StorageError, TieredMemory
+from tiered_memory.store.connection import InRam
+from tiered_memory.store.server import Server
 
 START = datetime(2025, 6, 2, 9, tzinfo=UTC)
 IDS = ["a", "b", "c"]
-SCHEDULES_A_SERVER = 50  # a fuller store answers more slowly
+URL = "http://127.0.0.1:9"  # no request leaves the process
+BATCH = 50  # schedules
 ACTIONS = {  # and how often each is chosen
     "remember": 5,
     "remember several": 2,
@@ -72,11 +74,11 @@ def second_embedder(texts):
 class Schedule:
     """A few workers, each with its own connection and cache, make a few calls each on one or two scopes."""
 
-    def __init__(self, url, seed):
-        self.url, self.chance, self.numbers = url, random.Random(seed), count()
-        self.network, self.calls, self.spared = Network(url, self.chance, self.chance.choice(ANSWERS)), [], []
+    def __init__(self, seed):
+        self.engine, self.chance, self.numbers = InRam(), random.Random(seed), count()
+        self.network = Network(self.chance, self.chance.choice(ANSWERS), Server(self.engine, ""))
+        self.calls, self.spared = [], []
         self.scopes = self.chance.choice([["ana"], ["ana"], ["ana", "ben"]])
-        self.namespace, self.database = seed, None
         self.reembeds = self.chance.random() < REEMBEDDING
         self.compacts = self.chance.random() < COMPACTION
         random.seed(seed)  # for the jitter in the product's own waits
@@ -85,6 +87,7 @@ class Schedule:
         """What went wrong, or None."""
         try:
             with (
+                closing(self.engine),
                 self.network,
                 mock.patch("secrets.token_hex", lambda size: self.chance.randbytes(size).hex()),
                 mock.patch("tiered_memory.store.backend.SHORT_LOG", self.chance.choice(SHORT_LOGS)),
@@ -94,6 +97,7 @@ class Schedule:
                 ExitStack() as self.opened,
             ):
                 self.play()
+                self.network.run({"closing": self.opened.close})  # on virtual time too
             for scope in self.scopes:
                 if call := model.unexplained([call for call in self.calls if call.scope == scope]):
                     return f"No order of the calls explains {call.who}'s result on line {call.ended}."
@@ -103,8 +107,6 @@ class Schedule:
 
     def play(self):
         chance, network = self.chance, self.network
-        if self.reembeds or self.compacts:  # which change a whole store
-            self.database = new_database(self.url)
         workers = {f"worker{number}": self.open() for number in range(chance.choice([2, 3, 3, 4]))}
         threads = dict(workers)
         if chance.random() < 0.4:
@@ -139,11 +141,9 @@ class Schedule:
         """Objects with the same headers would share one connection and cache, as threads do."""
         skew = self.chance.choice([0, 0, 0, -30, 30])
         memory = TieredMemory(
-            self.url,
+            URL,
             headers={"x-worker": uuid4().hex},
             verify=False,  # there is no TLS here, and loading the certificates is slow
-            database=self.database,
-            namespace=self.namespace,
             embedder=embedder,
             token_counter=len,
             clock=lambda: START + timedelta(seconds=self.network.now + skew),
@@ -245,41 +245,36 @@ def check_vectors(records, embedder):
             assert cosine > 0.999, f"{record.text!r} has the vector of another text or embedder"
 
 
-def run(url, seeds):
+def run(seeds):
     """The totals, and a report on each schedule that went wrong, by its seed."""
     totals, reports = Counter(), {}
-    with TieredMemory(url, embedder=first_embedder, settings=Settings(shards=1)) as memory:
-        memory.remember("So that every schedule finds the store as the others do.", tier="semantic")
     for seed in seeds:
-        schedule = Schedule(url, seed)
+        schedule = Schedule(seed)
         if fault := schedule.run():
             reports[seed] = f"{schedule.history()}\nSeed {seed}: {fault}"
         totals.update(schedule.network.counts, schedules=1)
     return totals, reports
 
 
-def run_on_a_new_server(seeds):
+def run_quietly(seeds):
     logging.getLogger("tiered_memory").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory() as folder, Server(folder) as server:
-        return run(server.url, seeds)
+    return run(seeds)
 
 
 def main():
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("count", type=int, nargs="?", default=10_000, help="schedules")
     options.add_argument("--first", type=int, default=0, help="the first seed")
-    options.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes, each with a server")
+    options.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes")
     args = options.parse_args()
     seeds = range(args.first, args.first + args.count)
-    batches = [
-        seeds[start : start + SCHEDULES_A_SERVER] for start in range(0, args.count, SCHEDULES_A_SERVER)
-    ]
+    batches = [seeds[start : start + BATCH] for start in range(0, args.count, BATCH)]
     totals, failed = Counter(), []
     with (
         ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool,
         tqdm(total=args.count, unit="schedule") as bar,
     ):
-        for counts, reports in pool.map(run_on_a_new_server, batches):
+        for counts, reports in pool.map(run_quietly, batches):
             totals += counts
             failed += reports
             for report in reports.values():
