@@ -92,7 +92,7 @@ class Schedule:
                 mock.patch("secrets.token_hex", lambda size: self.chance.randbytes(size).hex()),
                 mock.patch("tiered_memory.store.backend.SHORT_LOG", self.chance.choice(SHORT_LOGS)),
                 mock.patch("tiered_memory.store.connection._SHORT_ANSWER", min(ANSWERS)),
-                mock.patch("tiered_memory.engine.engine._WORKERS_WAIT", self.chance.choice([0, 6])),
+                mock.patch("tiered_memory.engine.engine._WORKERS_WAIT", self.chance.choice([0, 3])),
                 mock.patch("tiered_memory.store.remote.Remote.can_scrub", True),
                 ExitStack() as self.opened,
             ):

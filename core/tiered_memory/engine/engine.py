@@ -43,10 +43,10 @@ first, the plan is worked out again on a fresh snapshot. So a function may run s
 on a snapshot that is out of date, and only its last run counts."""
 
 _ATTEMPTS: Final = 500  # each one that fails means that another write to the scope has succeeded
-# The attempts after which other threads wait while we plan, and after which other workers are asked to.
-_THREADS_WAIT: Final = 2
-_WORKERS_WAIT: Final = 6
-_LONGEST_WAIT: Final = 10.0  # seconds
+_THREADS_WAIT: Final = 2  # losses, after which other threads wait while we plan
+_WORKERS_WAIT: Final = 3.0  # seconds of losing, after which other workers are asked to
+_LONGEST_WAIT: Final = 10.0
+_LONGEST_BACKOFF: Final = 1.0
 _OVERDUE: Final = 8  # times the length at which consolidation would have shortened a log
 
 
@@ -243,16 +243,18 @@ class Engine:
         with suppress(MemoryNotFoundError, InvalidInputError, EmbedderMismatchError):
             if shared and (commit := attempt(fresh=False)):
                 return commit
+        began = time.monotonic()
         for losses in range(_ATTEMPTS):
             with scope.writing if losses >= _THREADS_WAIT else nullcontext():
-                if shared and losses >= _WORKERS_WAIT:
-                    scope.ask_for_time(min(1 + 2 * took, _LONGEST_WAIT))
+                if shared and time.monotonic() - began >= _WORKERS_WAIT:
+                    ledger = scope.contents(fresh=False).ledger
+                    self.store.backend.ask_for_time(ledger, min(1 + 2 * took, _LONGEST_WAIT))
                 started = time.monotonic()
                 if commit := attempt(fresh=True):
                     return commit
                 took = time.monotonic() - started
-            if shared:
-                time.sleep(random.uniform(0, 0.02 * min(losses + 1, 10)))
+            if shared:  # in step with the time of an attempt, which grows as a server gets busy
+                time.sleep(random.uniform(0, min(took * 2 ** min(losses + 1, 10), _LONGEST_BACKOFF)))
         raise StorageError("Other workers kept writing to the scope first. Try again.")
 
     def _tidy(self, scope: Scope) -> None:

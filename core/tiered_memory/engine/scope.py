@@ -163,12 +163,6 @@ class Scope:
             self.is_untidy = True
         return True
 
-    def ask_for_time(self, seconds: float) -> None:
-        """Try to have other workers leave us the next number, for so long."""
-        with self.writing:
-            if (ledger := self.contents().ledger).number:
-                self._write(lambda: self._backend.commit(ledger, Change(ledger.summary, pause=seconds)))
-
     def tidy(self) -> None:
         """Shorten the log, and delete any rows that failed writes have left."""
         with self.writing:

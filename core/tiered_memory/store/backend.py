@@ -27,7 +27,7 @@ Sent: TypeAlias = dict[str, Hashable]
 
 SHORT_LOG = 32  # commits
 _SMALL_WRITE: Final = 4  # rows, which a reader gets in the same answer as their commit
-_FENCES: Final = 20  # attempts
+_TRIES: Final = 20  # at a commit that changes nothing
 _POLL: Final = 0.05
 
 
@@ -145,6 +145,13 @@ class Backend:
         self.row_cache.add(ledger := ledger.after([change]), rows)
         return ledger, versions
 
+    def ask_for_time(self, ledger: Ledger, seconds: float) -> None:
+        """Try to have other writers leave us the next number. With nothing to plan, this races them well."""
+        for _ in range(_TRIES):
+            ledger = self.read(ledger.key, ledger).ledger
+            if not ledger.number or self.commit(ledger, Change(ledger.summary, pause=seconds)):
+                return
+
     def discard(self, ledger: Ledger, ids: Sequence[str]) -> bool:
         """Delete versions that no ledger from this one on can name. If that fails, `tidy` does it later."""
         try:
@@ -159,7 +166,7 @@ class Backend:
         """Replace the scope's commits with a checkpoint, and delete the versions that nothing names."""
         table, ledger = self.table(known), known
         numbers = {row.id: codec.number_of(row.id) for row in table.scan({"scope": known.key})}
-        for _ in range(_FENCES):
+        for _ in range(_TRIES):
             if (ledger := self.read(known.key, ledger).ledger).generation != known.generation:
                 return ledger
             live = set(codec.with_further_rows(ledger.rows))
