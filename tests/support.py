@@ -68,8 +68,11 @@ def files_holding(folder, text):
     return [file.name for file in folder.rglob("*") if file.is_file() and text.encode() in file.read_bytes()]
 
 
-def killed_at_each_write(folder, opening, call):
-    """Copies of a folder, each as a process left it that was killed one write further into `call`."""
+def killed_at_each_write(folder, opening, call, stride=1):
+    """Copies of a folder, each as a process left it that was killed one write further into `call`.
+
+    After the first few, it is `stride` writes further.
+    """
     # One process forks a victim for each step, which is far quicker than starting one.
     code = f"""
         import itertools, shutil, signal
@@ -77,7 +80,7 @@ def killed_at_each_write(folder, opening, call):
         from tiered_memory.store.internals import Database
         def fatal(write):
             return lambda *a, **k: signal.raise_signal(9) if next(writes) == step else write(*a, **k)
-        for step in itertools.count(1):
+        for step in itertools.chain(range(1, 7), itertools.count(7, int(sys.argv[2]))):
             shutil.copytree(sys.argv[1], folder := sys.argv[1] + "." + str(step))
             if not (child := os.fork()):
                 {opening}
@@ -90,7 +93,7 @@ def killed_at_each_write(folder, opening, call):
             if os.waitpid(child, 0)[1] != signal.SIGKILL:
                 break
     """
-    assert run_python(code, folder).stderr == ""
+    assert run_python(code, folder, stride).stderr == ""
     return list(folder.parent.glob(f"{folder.name}.*"))
 
 

@@ -332,6 +332,7 @@ def test_erase_asks_first_and_then_leaves_no_byte(cli, folder):
     cli("remember", "swordfish too", "--scope", "langgraph:notes.ana")
     erase = "erase", "--scope", "ana", "--items", "notes.ana"
     assert "--yes" in cli.error(*erase) and "--scope" in cli.error("erase", "--yes")
+    assert "default tenant" in cli.error(*erase, "--yes", "--database", "other")
     assert cli.json(*erase, "--yes") == {"deleted": 2, "bytes_erased": True, "other_items": []}
     assert files_holding(folder, "swordfish") == []
 

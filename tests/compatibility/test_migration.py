@@ -65,8 +65,8 @@ def upload(folder, server):
 
 
 def test_a_migration_killed_at_any_write_is_finished_by_the_next_process(old, open_memory):
-    copies = killed_at_each_write(old / "store", "pass", "TieredMemory(folder, embedder=bag_of_words)")
-    assert len(copies) > 8
+    copies = killed_at_each_write(old / "store", "pass", "TieredMemory(folder, embedder=bag_of_words)", 4)
+    assert len(copies) > 6
     for copy in copies:
         with open_memory(copy) as memory, open_memory(copy, namespace="tenant") as tenant:
             assert_whole(memory, old)

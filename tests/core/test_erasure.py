@@ -89,6 +89,8 @@ def test_compact_leaves_no_byte_of_what_was_erased(open_memory, folder, clock, s
     memory.remember([f"filler {n}" for n in range(600)], scope="ana")  # so that Chroma flushes its index
     memory.remember([secrets["old value"], "moved"], id="b", scope="ana")
     memory.remember(secrets["expired"], scope="ana", ttl=timedelta(hours=1))
+    with open_memory(folder, namespace="other") as other:
+        other.remember(secrets["expired"], ttl=timedelta(hours=1))
     memory.remember(secrets["cleared"], scope="ben@example.com")
     embedded = [
         memory.get("a", scope="ana", embedding=True),

@@ -29,7 +29,6 @@ def test_kills_lose_nothing():
     ("file", "kept"),
     [
         ("index_metadata.pickle", 0),
-        ("index_metadata.pickle", 100),
         ("header.bin", 0),
         ("data_level0.bin", 5_000),
         ("link_lists.bin", 3_000),

@@ -17,10 +17,12 @@ import pytest
 
 from tests.stress.cloud import as_cloud
 from tests.stress.network import Network
-from tests.support import bag_of_words, new_database, texts
+from tests.support import bag_of_words, eventually, new_database, texts
 from tiered_memory import ALL_SCOPES, EmbedderMismatchError, Settings, StorageError
 from tiered_memory.engine import operations
 from tiered_memory.notes import as_note
+from tiered_memory.store.backend import Backend
+from tiered_memory.store.rebuild import Rebuild
 
 
 @contextmanager
@@ -151,6 +153,28 @@ def test_a_compaction_that_dies_at_any_request_holds_up_no_worker(worker, server
             has_finished = True
     assert step > 20
     assert texts(worker(**place).records()) == [f"note {number}" for number in range(0, step + 1, 3)]
+
+
+def test_threads_lose_nothing_while_their_folder_is_compacted(open_memory, folder, monkeypatch):
+    def catch_up_then_write(rebuild):
+        catch_up(rebuild)
+        writes.append(threads.submit(memory.remember, f"note {len(writes)}", scope=len(writes) % 2))
+        # Under the freeze, the write lands in the old generation and waits there.
+        eventually(lambda: writes[-1].done() or waiting)
+
+    def thawed(backend):
+        waiting.extend([True] * bool(backend.manifest.frozen))
+        return wait(backend)
+
+    memory, writes, waiting = open_memory(folder, settings=Settings(shards=1)), [], []
+    catch_up, wait = Rebuild._catch_up, Backend.thawed
+    monkeypatch.setattr(Rebuild, "_catch_up", catch_up_then_write)
+    monkeypatch.setattr(Backend, "thawed", thawed)
+    with ThreadPoolExecutor(4) as threads:
+        memory.compact()
+    memory.close()
+    assert waiting
+    assert {*texts(open_memory(folder).records(scope=ALL_SCOPES))} == {one.result().text for one in writes}
 
 
 def test_the_largest_memories_keep_to_clouds_quotas_and_are_read_in_any_order(worker):

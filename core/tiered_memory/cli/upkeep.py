@@ -26,6 +26,7 @@ def erase(
     as_json: options.Json = False,
 ) -> None:
     """Erase a user's memories and items, bytes included. Asks first."""
+    _require_default_database(store)
     with store.open() as memory:
         if not yes:
             count = sum(memory.stats(scope=scope).get(scope, {}).values())
@@ -67,6 +68,7 @@ def consolidate(
 
 def compact(store: StoreOptions, yes: options.Unasked = False, as_json: options.Json = False) -> None:
     """Rewrite a folder, leaving no trace of what was deleted."""
+    _require_default_database(store)
     with store.open() as memory:
         memory.compact(progress=wants_progress())
     report({"compacted": True}, f"Compacted {store.location}.", as_json)
@@ -168,3 +170,9 @@ def import_(
     else:
         done = f"Imported {counted(count)} into {counted(len(found.scopes), 'scope', 'scopes')}."
     report({"imported": count}, done, as_json)
+
+
+def _require_default_database(store: StoreOptions) -> None:
+    """A folder ignores these options, so we would report the erasure of a store that we never touched."""
+    if store.folder and {store.tenant, store.database} - {None, "default_tenant", "default_database"}:
+        raise InvalidInputError("In a folder, only the default tenant and database can be reached.")

@@ -13,7 +13,7 @@ from tiered_memory.entry import Address, Entry, Versions
 from tiered_memory.models.embedder import Embedder
 from tiered_memory.store.backend import Backend, Sent
 from tiered_memory.store.codec import Version
-from tiered_memory.store.ledger import Change, Ledger, scope_key
+from tiered_memory.store.ledger import Ledger, scope_key
 
 logger = logging.getLogger(__name__)
 

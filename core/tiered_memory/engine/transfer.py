@@ -84,7 +84,7 @@ def export(engine: Engine, file: File, scope: str | AllScopes | None) -> int:
 
 def back_up(engine: Engine, file: File) -> int:
     """Every namespace. A line names its own, unless that is the engine's."""
-    return _write(engine, file, sorted(engine.store.backend.addresses(), key=repr))
+    return _write(engine, file, sorted(engine.store.backend.every_summary(), key=repr))
 
 
 def _write(engine: Engine, file: File, addresses: list[Address]) -> int:

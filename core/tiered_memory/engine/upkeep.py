@@ -7,7 +7,8 @@ from typing import Final
 from tqdm import tqdm
 
 from tiered_memory.engine.engine import Engine
-from tiered_memory.engine.operations import Consolidate
+from tiered_memory.engine.operations import Consolidate, Delete
+from tiered_memory.engine.snapshot import Snapshot
 from tiered_memory.engine.vectorizer import Vectorizer
 from tiered_memory.entry import MICROSECOND, Address
 from tiered_memory.errors import StorageError, TieredMemoryError
@@ -87,6 +88,9 @@ def compact(engine: Engine, *, progress: bool) -> None:
         )
     with FolderLock(connection.folder).compacting() if connection.folder else engine.upkeep:
         consolidate(engine, ALL_SCOPES, thoroughly=False)  # so that what has expired goes too
+        for address, summary in backend.every_summary().items():
+            if summary.due <= engine.now():
+                engine.commit(address, _past_their_ttl)
         with tqdm(desc="Compacting", unit="memory", disable=not progress) as bar:
             Rebuild(backend, bar).run()
         engine.store.evict_all()
@@ -130,6 +134,12 @@ def check_inherited_vectors(engine: Engine) -> None:
                 backend.adopt(backend.control.follow(manifest, inherited=False))
     except TieredMemoryError as error:  # a call that needs the embedder raises if this matters
         logger.info("The store's vectors are left for the next opening to check: %s", error)
+
+
+def _past_their_ttl(snapshot: Snapshot) -> list[Delete]:
+    """Whatever else expires in another namespace depends on its settings, which we do not know."""
+    expired = (snapshot.stored(id)[-1] for id in snapshot.expired())
+    return [Delete(entry.id) for entry in expired if entry.ttl_ends_at and entry.ttl_ends_at <= snapshot.now]
 
 
 def _with_work(engine: Engine, thoroughly: bool) -> Iterator[Address]:

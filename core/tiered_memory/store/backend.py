@@ -90,9 +90,9 @@ class Backend:
                 found = list(self._summaries[key].values())
         return {one.address: one for one in found if one.address and one.address.namespace == namespace}
 
-    def addresses(self) -> list[Address]:
-        """Those of every namespace that hold a memory."""
-        return [one.address for one in self._list(None) if one.address]
+    def every_summary(self) -> Mapping[Address, Summary]:
+        """The same for all namespaces."""
+        return {one.address: one for one in self._list(None) if one.address}
 
     # Writing
 
