@@ -16,7 +16,7 @@ READ = ("recall",)
 
 
 def test_workers_under_faults_act_as_one_store():
-    totals, reports = simulation.run(range(12))
+    totals, reports = simulation.run([*range(10), 1116])  # the last has two threads commit at once
     assert not reports, "\n\n".join(reports.values())
     assert totals["calls that raised"] < totals["calls"] / 2
     assert all(totals[fault] for fault in FAULTS)

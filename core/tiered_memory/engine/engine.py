@@ -247,8 +247,7 @@ class Engine:
         for losses in range(_ATTEMPTS):
             with scope.writing if losses >= _THREADS_WAIT else nullcontext():
                 if shared and time.monotonic() - began >= _WORKERS_WAIT:
-                    ledger = scope.contents(fresh=False).ledger
-                    self.store.backend.ask_for_time(ledger, min(1 + 2 * took, _LONGEST_WAIT))
+                    scope.ask_for_time(min(1 + 2 * took, _LONGEST_WAIT))
                 started = time.monotonic()
                 if commit := attempt(fresh=True):
                     return commit

@@ -163,6 +163,10 @@ class Scope:
             self.is_untidy = True
         return True
 
+    def ask_for_time(self, seconds: float) -> None:
+        with self.writing:
+            self._backend.ask_for_time(self.contents(fresh=False).ledger, seconds)
+
     def tidy(self) -> None:
         """Shorten the log, and delete any rows that failed writes have left."""
         with self.writing:

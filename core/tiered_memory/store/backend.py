@@ -107,6 +107,7 @@ class Backend:
         """Store the entries, and claim the number after the ledger's. None if another commit has won it.
 
         The entries are invisible until the commit names them, so a change shows whole or not at all.
+        A process may have only one commit to a scope in flight, since the ledger records only its last.
         """
         if self._gives_way(ledger):
             return None
