@@ -21,7 +21,7 @@ from tests.support import bag_of_words, eventually, new_database, texts
 from tiered_memory import ALL_SCOPES, EmbedderMismatchError, Settings, StorageError
 from tiered_memory.engine import operations
 from tiered_memory.notes import as_note
-from tiered_memory.store.backend import Backend
+from tiered_memory.store.control import Control
 from tiered_memory.store.rebuild import Rebuild
 
 
@@ -162,14 +162,14 @@ def test_threads_lose_nothing_while_their_folder_is_compacted(open_memory, folde
         # Under the freeze, the write lands in the old generation and waits there.
         eventually(lambda: writes[-1].done() or waiting)
 
-    def thawed(backend):
-        waiting.extend([True] * bool(backend.manifest.frozen))
-        return wait(backend)
+    def thawed(control, **options):
+        waiting.extend([True] * bool(control.manifest.frozen))
+        return wait(control, **options)
 
     memory, writes, waiting = open_memory(folder, settings=Settings(shards=1)), [], []
-    catch_up, wait = Rebuild._catch_up, Backend.thawed
+    catch_up, wait = Rebuild._catch_up, Control.thawed
     monkeypatch.setattr(Rebuild, "_catch_up", catch_up_then_write)
-    monkeypatch.setattr(Backend, "thawed", thawed)
+    monkeypatch.setattr(Control, "thawed", thawed)
     with ThreadPoolExecutor(4) as threads:
         memory.compact()
     memory.close()

@@ -312,7 +312,7 @@ class Engine:
     def vectorizer(self, generation: str | None = None, earlier: Vectorizer | None = None) -> Vectorizer:
         """For a generation, or else for the one that we last used. An `earlier` one is kept if it will do."""
         if generation is None and self._recognised is None:
-            generation = self.store.backend.latest_manifest().generation
+            generation = self.store.backend.control.latest().generation
         embedder = self.options.embedder if generation is None else self.embedder(generation)
         if earlier and earlier.embedder is embedder:
             return earlier

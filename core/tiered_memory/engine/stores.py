@@ -85,7 +85,7 @@ class OpenStores:
                     store.close()
                 store = self._open[location.identity] = _open(location, settings, create)
             else:
-                store.backend.latest_manifest()  # which raises if its server is down
+                store.backend.control.latest()  # which raises if its server is down
             store.holders += 1
         shards = store.backend.manifest.shards
         if "shards" in settings.model_fields_set and settings.shards != shards:

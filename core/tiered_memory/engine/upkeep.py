@@ -101,7 +101,7 @@ def reembed(engine: Engine, embedder: Embedder, *, progress: bool) -> int:
     backend, mark = engine.store.backend, EmbedderMark(embedder.name, embedder.fingerprint())
     reusable = [
         generation
-        for generation in backend.latest_manifest().unfinished
+        for generation in backend.control.latest().unfinished
         if (begun := backend.control.embedder(generation))
         and same_embedder(begun.fingerprint, mark.fingerprint)
     ]
@@ -131,7 +131,7 @@ def check_inherited_vectors(engine: Engine) -> None:
                 logger.warning("Embedding the store again, since an earlier release misread %s.", mark.name)
                 reembed(engine, embedder, progress=False)
             elif was_misread is False and not manifest.frozen:
-                backend.adopt(backend.control.follow(manifest, inherited=False))
+                backend.control.follow(manifest, inherited=False)
     except TieredMemoryError as error:  # a call that needs the embedder raises if this matters
         logger.info("The store's vectors are left for the next opening to check: %s", error)
 

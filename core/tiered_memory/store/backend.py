@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain
 from typing import Final, TypeAlias
@@ -14,7 +15,7 @@ from tiered_memory.errors import StorageError
 from tiered_memory.store import codec, log
 from tiered_memory.store.codec import Version
 from tiered_memory.store.connection import Connection
-from tiered_memory.store.control import Control, Manifest, prefix
+from tiered_memory.store.control import POLL, Control, Manifest, prefix
 from tiered_memory.store.ledger import NAMESPACE_KEY, Change, Counts, Ledger, Summary, new_token, scope_key
 from tiered_memory.store.row_cache import RowCache
 from tiered_memory.store.table import EVERYTHING, Row, Table
@@ -28,7 +29,6 @@ Sent: TypeAlias = dict[str, Hashable]
 SHORT_LOG = 32  # commits
 _SMALL_WRITE: Final = 4  # rows, which a reader gets in the same answer as their commit
 _TRIES: Final = 20  # at a commit that changes nothing
-_POLL: Final = 0.05
 
 
 class Backend:
@@ -36,13 +36,17 @@ class Backend:
 
     def __init__(self, connection: Connection) -> None:
         self.connection, self.control, self._writer = connection, Control(connection), new_token()
-        self.manifest = self.control.read()[0]
-        self.row_cache = RowCache(connection.folder, lambda one: one == self.latest_manifest().generation)
+        self.control.read()
+        self.row_cache = RowCache(connection.folder, lambda one: one == self.control.latest().generation)
         self._heeded: dict[tuple[Hashable, str], frozenset[str]] = {}  # notices, by collection and namespace
-        self._clears: Counter[str] = Counter()  # by a namespace's key, and for this process by a scope's
+        self._clears: Counter[str] = Counter()  # those of this process, by the scope's key
         # By namespace, for a database that is ours alone, where RAM can stand in for Chroma.
         self._summaries: dict[str, dict[str, Summary]] = {}
-        self._listing, self._lock = threading.Lock(), threading.Lock()
+        self._listing = threading.Lock()
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.control.manifest
 
     # Reading
 
@@ -54,11 +58,11 @@ class Backend:
             try:
                 news = log.read(self.table(ledger), ledger)
             except log.MissingRowsError:
-                if self.latest_manifest().generation == generation:
+                if self.control.latest().generation == generation:
                     raise
                 continue
             self._heed(news)
-            if self.thawed().generation == generation:
+            if self.control.thawed(fresh=False).generation == generation:
                 return news
 
     def load(self, news: log.News, ids: Sequence[str]) -> dict[str, Version]:
@@ -74,25 +78,25 @@ class Backend:
 
     def cleared(self, ledger: Ledger) -> Hashable:
         """Changes whenever the scope or its namespace is cleared."""
-        return self._clears[ledger.key], self._clears[ledger.key[NAMESPACE_KEY]], ledger.cleared
+        return self._clears[ledger.key], self.control.clears[ledger.key[NAMESPACE_KEY]], ledger.cleared
 
     def summaries(self, namespace: str | None) -> Mapping[Address, Summary]:
         """The scopes that hold a memory. The work grows with their number, and not with their size."""
         key = _namespace_key(namespace)
-        if self.connection.shared:
-            found = self._list(key)
-        else:
-            with self._listing:
-                if key not in self._summaries:
-                    self._summaries[key] = {
-                        scope_key(one.address): one for one in self._list(key) if one.address
-                    }
-                found = list(self._summaries[key].values())
-        return {one.address: one for one in found if one.address and one.address.namespace == namespace}
+        with nullcontext() if self.connection.shared else self._listing:
+            if (found := self._summaries.get(key)) is None:
+                found = self._list(key)
+                if not self.connection.shared:
+                    self._summaries[key] = found
+            return {
+                one.address: one
+                for one in found.values()
+                if one.address and one.address.namespace == namespace
+            }
 
     def every_summary(self) -> Mapping[Address, Summary]:
         """The same for all namespaces."""
-        return {one.address: one for one in self._list(None) if one.address}
+        return {one.address: one for one in self._list(None).values() if one.address}
 
     # Writing
 
@@ -194,39 +198,15 @@ class Backend:
 
     def clear_namespace(self, namespace: str | None) -> None:
         """Void its working memories in every worker, whatever their scope."""
-        key = _namespace_key(namespace)
-        self._note_clears(
-            key, self.control.count_clear(key) if self.connection.shared else self._clears[key] + 1
-        )
+        self.control.count_clear(_namespace_key(namespace))
         self.give_notice()
 
     # The whole store
 
-    def latest_manifest(self) -> Manifest:
-        return self.adopt(self.control.read()[0]) if self.connection.shared else self.manifest
-
-    def adopt(self, manifest: Manifest) -> Manifest:
-        with self._lock:
-            if manifest.number > self.manifest.number or manifest.store != self.manifest.store:
-                self.manifest = manifest
-            return self.manifest
-
-    def thawed(self) -> Manifest:
-        """Wait out a freeze. One that outlasts what it asked for is ended, since its process may be dead."""
-        manifest, since = self.manifest, time.monotonic()
-        while manifest.frozen:
-            if (latest := self.latest_manifest()) != manifest:
-                manifest, since = latest, time.monotonic()
-            elif time.monotonic() - since > manifest.frozen:
-                self.adopt(self.control.follow(manifest, frozen=0))
-            else:
-                time.sleep(_POLL)
-        return manifest
-
     def give_notice(self) -> None:
         """A collection that is created later needs none: the manifest is read on its first use."""
         if self.connection.shared:
-            for table in self.tables(generation := self.latest_manifest().generation):
+            for table in self.tables(generation := self.control.latest().generation):
                 log.give_notice(table, self.placeholder(generation))
 
     def table(self, ledger: Ledger) -> Table:
@@ -245,22 +225,17 @@ class Backend:
         """The control collection is read on a collection's first use, and after a notice."""
         key = news.ledger.key[NAMESPACE_KEY]
         if self.connection.shared and self._heeded.get((news.collection, key)) != news.notices:
-            manifest, clears = self.control.read(key)
-            self.adopt(manifest)
-            self._note_clears(key, clears)
+            self.control.read(key)
             if news.collection:
                 self._heeded[news.collection, key] = news.notices
 
-    def _note_clears(self, key: str, clears: int) -> None:
-        with self._lock:
-            self._clears[key] = max(self._clears[key], clears)
-
-    def _list(self, namespace_key: str | None) -> list[Summary]:
+    def _list(self, namespace_key: str | None) -> dict[str, Summary]:
         while True:
             generation = self.manifest.generation
-            found = [one for table in self.tables(generation) for one in log.summaries(table, namespace_key)]
-            self.latest_manifest()
-            if self.thawed().generation == generation:
+            found = dict(
+                pair for table in self.tables(generation) for pair in log.summaries(table, namespace_key)
+            )
+            if self.control.thawed().generation == generation:
                 return found
 
     def _gives_way(self, ledger: Ledger) -> bool:
@@ -270,14 +245,12 @@ class Backend:
             while time.monotonic() < deadline:
                 if self.read(ledger.key, ledger).ledger.number > ledger.number:
                     return True
-                time.sleep(_POLL)
+                time.sleep(POLL)
         return False
 
     def _has_won(self, ledger: Ledger, change: Change, *, is_added: bool) -> bool:
-        manifest = self.manifest
-        if is_added and not (
-            self.connection.shared or manifest.frozen or manifest.generation != ledger.generation
-        ):
+        is_alone = not self.connection.shared and not (manifest := self.manifest).frozen
+        if is_added and is_alone and manifest.generation == ledger.generation:
             return True
         after = self.read(ledger.key, ledger).ledger
         if (after.generation, after.number) == (ledger.generation, ledger.number):

@@ -3,6 +3,9 @@
 import base64
 import json
 import secrets
+import threading
+import time
+from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Final, NamedTuple
 
@@ -19,6 +22,7 @@ CONTROL: Final = "tiered-memory"
 FORMAT_ROW: Final = "manifest"  # every release looks for the format under this id
 # Chroma wants a vector on every row. Format 1 used one of size 1, so its workers cannot write here.
 _NO_VECTOR: Final = np.zeros(2, np.float32)
+POLL: Final = 0.05  # seconds between two looks at what we wait for
 _MANIFESTS: Final = "manifests"
 
 
@@ -64,9 +68,13 @@ def check_format(format: int) -> None:
 class Control:
     """Rows are only added, and the first to add an id wins, so a late or repeated request undoes nothing."""
 
+    manifest: Manifest  # the latest that we have read
+
     def __init__(self, connection: Connection, name: str = CONTROL) -> None:
-        self.table, self._place = Table(connection, name), connection.name
+        self.table, self._connection = Table(connection, name), connection
+        self.clears: Counter[str] = Counter()  # of each namespace, by its key
         self._marks: dict[str, EmbedderMark] = {}
+        self._lock = threading.Lock()
 
     def format(self) -> int | None:
         return next((int(row.fields["format"]) for row in self.table.get([FORMAT_ROW])), None)
@@ -76,26 +84,45 @@ class Control:
         format = Row(FORMAT_ROW, {"format": FORMAT, "kind": _MANIFESTS}, vector=_NO_VECTOR)
         self.table.add([_manifest_row(manifest), format])
 
-    def read(self, namespace_key: str = "") -> tuple[Manifest, int]:
-        """The latest manifest, and how often the namespace has been cleared."""
+    def read(self, namespace_key: str = "") -> Manifest:
+        """Bring the manifest up to date, and the namespace's count of clears."""
         rows = self.table.find({"kind": {"$in": [_MANIFESTS, f"clears.{namespace_key}"]}}).rows
         check_format(max((row.fields.get("format", 0) for row in rows), default=0))
         if not (manifests := [_manifest(row) for row in rows if "manifest" in row.fields]):
-            raise StorageError(f"The store at {self._place} is gone. Open it again.")
-        clears = max(row.fields.get("clears", 0) for row in rows)
-        return max(manifests, key=lambda manifest: manifest.number), clears
+            raise StorageError(f"The store at {self._connection.name} is gone. Open it again.")
+        with self._lock:
+            if (known := vars(self).get("manifest")) and known.store == manifests[0].store:
+                manifests.append(known)
+            self.manifest = max(manifests, key=lambda manifest: manifest.number)
+            self.clears |= Counter({namespace_key: max(row.fields.get("clears", 0) for row in rows)})
+            return self.manifest
+
+    def latest(self) -> Manifest:
+        return self.read() if self._connection.shared else self.manifest
+
+    def thawed(self, *, fresh: bool = True) -> Manifest:
+        """Wait out a freeze. One that outlasts what it asked for is ended, since its process may be dead."""
+        manifest, since = self.latest() if fresh else self.manifest, time.monotonic()
+        while manifest.frozen:
+            time.sleep(POLL)
+            if (latest := self.latest()) != manifest:
+                manifest, since = latest, time.monotonic()
+            elif time.monotonic() - since > manifest.frozen:
+                self.follow(manifest, frozen=0)
+        return manifest
 
     def follow(self, manifest: Manifest, **changes: Any) -> Manifest:
         """Replace `manifest`, unless another worker already has. Returns the latest one."""
         self.table.add([_manifest_row(replace(manifest, number=manifest.number + 1, **changes))])
         self._prune("manifest", manifest.number)
-        return self.read()[0]
+        return self.read()
 
-    def count_clear(self, namespace_key: str) -> int:
-        kind, clears = f"clears.{namespace_key}", self.read(namespace_key)[1] + 1
+    def count_clear(self, namespace_key: str) -> None:
+        self.read(namespace_key)
+        kind, clears = f"clears.{namespace_key}", self.clears[namespace_key] + 1
         self.add(kind, f"{kind}.{clears}", clears=clears)
         self._prune(kind, clears - 1)
-        return clears
+        self.read(namespace_key)
 
     def add(self, kind: str, id: str, **fields: Any) -> None:
         self.table.add([Row(id, {"kind": kind, **fields}, vector=_NO_VECTOR)])

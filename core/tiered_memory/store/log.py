@@ -77,11 +77,11 @@ def last_rows(table: Table, namespace_key: str | None = None) -> dict[str, str]:
     return {id.partition(".")[0]: id for id in sorted(ids, key=lambda id: codec.number_of(id) or 0)}
 
 
-def summaries(table: Table, namespace_key: str | None) -> Iterator[Summary]:
+def summaries(table: Table, namespace_key: str | None) -> Iterator[tuple[str, Summary]]:
     while True:
         ids = list(last_rows(table, namespace_key).values())
         if len(rows := table.get(ids, TEXTS)) == len(ids):  # or else a checkpoint has just replaced one
-            return map(codec.summary, rows)
+            return ((row.fields["scope"], codec.summary(row)) for row in rows)
 
 
 def give_notice(table: Table, filler: Vectors) -> None:

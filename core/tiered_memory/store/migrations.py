@@ -61,7 +61,7 @@ def open_backend(connection: Connection, shards: int | None, *, create: bool) ->
                 raise
             connection.forget_handles()
     if backend.manifest.frozen and not connection.shared:  # by a process that has died
-        backend.adopt(control.follow(backend.manifest, frozen=0))
+        backend.control.follow(backend.manifest, frozen=0)
     if backend.manifest.leftovers:
         drop_leftovers(backend)
     return backend
@@ -84,12 +84,12 @@ def _migrate(backend: Backend) -> None:
                     found if source == sources[0] else (Version(e, None) for e, _ in found)
                 )
     for address, places in scopes.items():
-        if backend.latest_manifest().number != manifest.number:
+        if backend.control.latest().number != manifest.number:
             break
         _copy_scope(address, (version for found in places for version in found), copy)
     copy.flush()
     done = {"format": FORMAT, "unfinished": (), "inherited": bool(sources), "leftovers": True}
-    if backend.adopt(control.follow(manifest, generation=copy.generation, **done)).format < FORMAT:
+    if control.follow(manifest, generation=copy.generation, **done).format < FORMAT:
         raise StorageError(f"The migration of {backend.connection.name} was undone. Stop its older workers.")
     drop_leftovers(backend)
 

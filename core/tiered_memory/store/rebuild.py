@@ -100,8 +100,10 @@ class Rebuild:
     def run(self) -> int:
         """Returns the number of versions."""
         backend, control, generation = self._backend, self._backend.control, self._copy.generation
-        backend.latest_manifest()
-        backend.adopt(control.follow(backend.thawed(), unfinished=(*self._reusable, generation)))
+        before = control.thawed()
+        # Only those that are still listed: one that has been dropped must never seem whole to its maker.
+        kept = [one for one in before.unfinished if one in self._reusable]
+        control.follow(before, unfinished=(*kept, generation))
         self._source = self._manifest().generation
         try:
             drop_leftovers(backend)  # which makes room
@@ -122,7 +124,7 @@ class Rebuild:
         self._catch_up()
         seconds += 3 * (time.monotonic() - started)
         generation = self._copy.generation
-        frozen = backend.adopt(control.follow(before := self._manifest(), frozen=seconds))
+        frozen = control.follow(before := self._manifest(), frozen=seconds)
         if frozen != replace(before, number=before.number + 1, frozen=seconds):
             return False
         # Whoever commits from here on meets the freeze, and waits to learn whether that commit was copied.
@@ -131,17 +133,13 @@ class Rebuild:
             self._catch_up()
         except BaseException:
             with suppress(StorageError):
-                backend.adopt(control.follow(frozen, frozen=0))
+                control.follow(frozen, frozen=0)
             raise
         done = {"unfinished": (), "inherited": frozen.inherited and not self._mark, "leftovers": True}
-        return (
-            backend.adopt(control.follow(frozen, generation=generation, frozen=0, **done)).generation
-            == generation
-        )
+        return control.follow(frozen, generation=generation, frozen=0, **done).generation == generation
 
     def _manifest(self) -> Manifest:
-        self._backend.latest_manifest()
-        if self._copy.generation not in (manifest := self._backend.thawed()).unfinished:
+        if self._copy.generation not in (manifest := self._backend.control.thawed()).unfinished:
             raise OvertakenError
         return manifest
 
@@ -150,7 +148,7 @@ class Rebuild:
         for table in backend.tables(self._source):
             for key, id in log.last_rows(table).items():
                 scope = self._scopes.setdefault(key, _Copied(Ledger(key, self._source)))
-                if codec.number_of(id) != scope.ledger.number:
+                if (codec.number_of(id) or 0) > scope.ledger.number:
                     scope.ledger = log.read(table, scope.ledger).ledger
                     changed.append(scope)
         # Only now, since a store that was empty has no embedder until its first write.
@@ -198,9 +196,9 @@ def drop_leftovers(backend: Backend) -> None:
     """The manifest names a generation before its collections exist, so they are listed before it is read."""
     connection, control = backend.connection, backend.control
     names = [name for name in connection.collections() if _OURS.fullmatch(name)]
-    manifest = control.read()[0]
+    manifest = control.read()
     kept = tuple(map(prefix, (manifest.generation, *manifest.unfinished)))
     connection.drop([name for name in names if not name.startswith(kept)])
     backend.row_cache.keep_only(manifest.generation)
-    is_done = manifest.leftovers and not manifest.frozen
-    backend.adopt(control.follow(manifest, leftovers=False) if is_done else manifest)
+    if manifest.leftovers and not manifest.frozen:
+        control.follow(manifest, leftovers=False)
