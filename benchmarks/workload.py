@@ -33,7 +33,7 @@ ROOT = Path(__file__).parent.parent
 PEER_HITS = 12  # about as many as fit in our default budget of 500 tokens
 
 _CHATS = "everyday", "everyday_unseen", "task_chats"
-_SMALL_TALK = ROOT / "training" / "examples" / "not_facts.txt"
+_SMALL_TALK = ROOT / "training" / "examples" / "sentences" / "nothing.txt"
 _SESSION = 10  # exchanges
 _COPY = re.compile(r" #\d+$")
 

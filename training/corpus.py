@@ -1,5 +1,6 @@
-"""The examples with their labels, and the variations of them that people's typing calls for."""
+"""What the reader learns from: the examples, varied as people and hosts vary them, and some public data."""
 
+import gzip
 import json
 import random
 import re
@@ -7,186 +8,207 @@ import zlib
 from collections import defaultdict
 from pathlib import Path
 
-import numpy as np
+from tiered_memory.reading.subjects import TOPIC_OF
+from training import marks
+from training.marks import EXAMPLES, Message, Piece
 
-from tiered_memory.facts.fitting import CLASSES, UNUSED
-from tiered_memory.facts.sentences import own_sentences
-from tiered_memory.facts.wording import cues, tokens
-
-FOLDER = Path(__file__).with_name("examples")
-FOLDS = 5
-ABOUT_ANSWERS = ("how the assistant should write", "units, spelling and formats")
-REQUESTS = {
-    "about_me": "about_user",
-    "past_replies": "past_reply",
-    "follow_ups": "follow_up",
-    "small_talk": "small_talk",
-    "impersonal": "impersonal",
-}
-# These turn up in the examples, but are far more common in other languages.
-NOT_ENGLISH = "de la el en es le les un que con die der das den hat war bin mir du je se si mi y e o soy"
-OPENERS = (
-    *(
-        "By the way, ",
-        "Also, ",
-        "Oh, and ",
-        "ok so ",
-        "Actually, ",
-        "Anyway, ",
-        "btw ",
-        "Well, ",
-        "Hi, ",
-        "So ",
-    ),
-    *(
-        "On another note, ",
-        "Honestly, ",
-        "Thanks, and ",
-        "But ",
-        "And ",
-        "Right, ",
-        "hey ",
-        "One more thing, ",
-    ),
-    *("FYI: ", "Note: ", "Update: ", "For context, ", "Just so you know, ", "Quick one: ", "PS "),
+HELD_OUT = 25  # one example in this many is kept for checking
+REPLIES = (
+    "Noted.",
+    "Okay.",
+    "Got it.",
+    "Sure, here you go.",
+    "You're welcome!",
+    "Done.",
+    "Entendido.",
+    "好的。",
 )
-JOINS = (", and ", ", but ", ", so ", ", ", " and ", " so ", " because ", " - ", ", though ", " since ")
-RELATED = 0.25  # the share of a request's need that goes to the facets related to its own
-MIXTURES, EMBEDDED_MIXTURES = 5_000, 1_200
+LABELS = ("Paolo: ", "Mei: ", "user: ", "@assistant ", "Update: ", "FYI - ", "Note: ", "1. ", "- ", "14:02 ")
+OPENERS = ("By the way, ", "Also, ", "ok so ", "Actually, ", "Hi! ", "btw ", "Thanks. ", "For context, ")
+_FIRST_PERSON = re.compile(r"\b(i|im|my|we|our|me)\b|我", re.IGNORECASE)
+
+
+def is_held_out(text, one_in=HELD_OUT):
+    return zlib.crc32(text.encode()) % one_in == 0
+
+
+def rows_in(folder):
+    return [row for path in sorted((EXAMPLES / folder).glob("*.txt")) for row in marks.lines(path)]
+
+
+def public(folder, name):
+    with gzip.open(Path(folder, f"{name}.jsonl.gz"), "rt", encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def labelled(folder):
+    """Public messages, with the marks that public-labels.jsonl gives them by their row and offsets."""
+    sources = {}
+    for name, row, spans in map(json.loads, marks.lines(EXAMPLES / "public-labels.jsonl")):
+        said = (sources.get(name) or sources.setdefault(name, public(folder, name)))[row]
+        pieces, done = [], 0
+        for start, end, *details, parts in spans:
+            pieces += Piece(said["text"][done:start]), Piece(said["text"][start:end], *details, parts)
+            done = end
+        yield Message(said.get("prev", ""), (*pieces, Piece(said["text"][done:])))
 
 
 class Corpus:
-    def __init__(self):
-        self.labels = {}  # by text, then by model
-        self.folds = {}  # a variation is in the same fold as its source
-        self.written = []  # the examples themselves
-        self.embedded = []  # those, and some variations
-        self.pairs = []  # an older fact, a newer one, and whether it replaces the older
+    """`folder` holds the public data. Each method gives one epoch, which differs from the last."""
 
-    def add(self, texts, **labels):
-        """Where two files disagree about a text, its first label holds."""
-        numbered = {
-            model: CLASSES[model].index(to) if model in CLASSES else to for model, to in labels.items()
-        }
-        for text in texts:
-            if text not in self.labels:
-                self.written.append(text)
-                self.embedded.append(text)
-                self.folds[text] = zlib.crc32(text.encode()) % FOLDS
-            self.labels[text] = numbered | self.labels.get(text, {})
+    def __init__(self, folder):
+        self.chance = random.Random(0)
 
-    def vary(self, source, text, models):
-        if text not in self.labels:
-            self.labels[text] = {model: to for model, to in self.labels[source].items() if model in models}
-            self.folds[text] = self.folds[source]
+        def plain(rows):
+            return [marks.message(row, is_detailed=False) for row in rows]
 
-    def column(self, model, texts):
-        return np.array([self.labels[text].get(model, UNUSED) for text in texts])
+        written = [*map(marks.message, rows_in("messages")), *labelled(folder)]
+        self.held_out = [message for message in written if is_held_out(message.text)]
+        self._written = [message for message in written if not is_held_out(message.text)]
+        self._written += plain(marks.lines(folder / "marked.txt"))
+        self._written += 2 * plain(marks.lines(folder / "marked_prompts.txt"))  # real people are the hardest
+        self.slots = list(marks.slots(rows_in("slots")))
+        asked = (marks.request(row) for row in rows_in("requests"))
+        self._impersonal = [
+            text for text, purpose, _ in asked if purpose in ("none", "chat") and len(text) < 90
+        ]
+        self._sentences = plain(rows_in("sentences"))
+        prompts = [row["text"] for row in public(folder, "prompts") if not _FIRST_PERSON.search(row["text"])]
+        self._prompts = [Message("", (Piece(text[:300]),)) for text in prompts]
+        self._befores = sorted({message.before for message in self._written if message.before})
+        self._alone = [message for message in self._written if not message.before and len(message.text) < 200]
+        self.facts = [
+            (f"{message.before} {piece.text}" if piece.needs_question else piece.text, piece, message)
+            for message in written
+            for piece in message.pieces
+            if piece.subject
+        ]
+        self._pairs = list(marks.pairs(rows_in("pairs")))
+        shared = (row.split(" | ") for row in marks.lines(folder / "pairs.txt"))
+        self._pairs += [tuple(row) for row in shared if len(row) == 3 and row[0] in "RBS"]
+        self.held_out_pairs = [pair for pair in self._pairs if is_held_out(pair[1])]
+        self._pairs = [pair for pair in self._pairs if not is_held_out(pair[1])]
+        topics = list(marks.topics(rows_in("topics")))
+        self.held_out_topics = [topic for topic in topics if is_held_out(topic[0]["1"], 6)]
+        self._topics = [topic for topic in topics if not is_held_out(topic[0]["1"], 6)]
+        self._by_subject = defaultdict(list)
+        for text, piece, message in self.facts:
+            self._by_subject[piece.subject].append((text, message.text))
+
+    def messages(self):
+        chance = self.chance
+        some = [*self._written, *chance.sample(self._sentences, 1_500), *chance.sample(self._prompts, 300)]
+        return [self._varied(message) for message in (*some, *map(self._stated, self._some_slots(1_500)))]
+
+    def pairs(self):
+        """With unrelated statements too, since most that meet in a profile are."""
+        chance, pairs = self.chance, []
+        for relation, earlier, later in self._pairs:
+            turned = relation == "S" and chance.random() < 0.5
+            pairs.append((relation, *map(self._retyped, (later, earlier) if turned else (earlier, later))))
+        for _ in range(len(pairs) // 8):
+            (earlier, one, _), (later, other, _) = chance.sample(self.facts, 2)
+            if TOPIC_OF[one.subject] != TOPIC_OF[other.subject]:
+                pairs.append(("B", earlier, chance.choice([later, chance.choice(self._pairs)[2]])))
+        pairs += map(self._compared, self._some_slots(4_000))
+        same = chance.sample(self._pairs, 100)
+        return pairs + [("S", text, self._retyped(text, 1)) for _, text, _ in same]
+
+    def topics(self):
+        """(a topic, a text, whether it is meant)"""
+        chance, found = self.chance, []
+        for said, topic, about in self._topics:
+            others = sorted(said.keys() - about)
+            chosen = [*sorted(about), *chance.sample(others, min(2, len(others)))]
+            found += [(topic, said[number], number in about) for number in chosen]
+            found += [(topic, chance.choice(self._impersonal), False)] * (chance.random() < 0.5)
+        for slot in self._some_slots(1_000):
+            kin = [each for each in self.slots if TOPIC_OF[each.subject] == TOPIC_OF[slot.subject]]
+            other, topic = (
+                chance.choice(kin if chance.random() < 0.7 else self.slots),
+                chance.choice(slot.topics),
+            )
+            found.append((topic, self._filled(slot, slot.holds + slot.changed), True))
+            found += [(topic, self._filled(other, other.holds), False)] * (other.subject != slot.subject)
+        for row in marks.lines(EXAMPLES / "subject-names.txt"):
+            labels, _, names = row.partition(" | ")
+            meant, near = (part.split() for part in labels.split(" / "))
+            far = [s for s in sorted(self._by_subject) if TOPIC_OF[s] not in {TOPIC_OF[m] for m in meant}]
+            for subjects in [meant, meant, near, far] * 8:
+                span, whole = chance.choice(self._by_subject[chance.choice(subjects)])
+                text = whole if subjects is meant and len(whole) < 120 and chance.random() < 0.4 else span
+                found.append((chance.choice(names.split("; ")), text, subjects is meant))
+        for text, piece, _ in chance.sample([fact for fact in self.facts if fact[1].parts], 400):
+            start, end, _ = chance.choice(piece.parts)
+            topic = chance.choice([piece.text[start:end], piece.text])
+            other, its, _ = chance.choice(self.facts)
+            found += [(topic, text, True)] + [(topic, other, False)] * (its.subject != piece.subject)
+        return found
+
+    def _some_slots(self, count):
+        """Those with many values have more to teach."""
+        return self.chance.choices(self.slots, [len(slot.values) ** 0.5 for slot in self.slots], k=count)
+
+    def _filled(self, slot, frames, value=None):
+        return self.chance.choice(frames).replace("{}", value or self.chance.choice(slot.values))
+
+    def _stated(self, slot):
+        """A statement of a slot's value, often beside a request."""
+        chance, value = self.chance, self.chance.choice(slot.values)
+        frame = chance.choice(
+            [each for each in slot.holds + slot.changed if len(each.split()) > 2] or slot.holds
+        )
+        start = frame.index("{}")
+        fact = Piece(
+            frame.replace("{}", value), "F", slot.subject, parts=((start, start + len(value), "key"),)
+        )
+        parts = chance.sample([(fact, Piece(".")), (Piece(chance.choice(self._impersonal)),)], 2)
+        return Message("", (fact,) if chance.random() < 0.5 else (*parts[0], Piece(" "), *parts[1]))
+
+    def _compared(self, slot):
+        chance = self.chance
+        old, new = chance.sample(slot.values, 2)
+        kin = chance.choice([each for each in self.slots if TOPIC_OF[each.subject] == TOPIC_OF[slot.subject]])
+        cases = [
+            ("R" if slot.holds_one else "B", self._filled(slot, slot.holds, new), 4),
+            ("R", self._filled(slot, slot.changed, new), 2 * slot.holds_one),
+            ("R", self._filled(slot, slot.ended, old), 1),
+            ("B", self._filled(slot, slot.ended, new), 0.7),
+            ("B", self._filled(slot, slot.other, new), 2),
+            ("B", self._filled(kin, kin.holds), kin.subject != slot.subject),
+            ("S", self._filled(slot, slot.holds, old), 1),
+        ]
+        [(relation, later, _)] = chance.choices(cases, [weight for _, _, weight in cases])
+        return relation, self._retyped(self._filled(slot, slot.holds, old)), self._retyped(later)
+
+    def _varied(self, message):
+        chance, pieces, before = self.chance, list(message.pieces), message.before
+        is_detailed, roll = message.is_detailed, chance.random()
+        if not before and roll < 0.14:  # people say several things in one message, some of them at length
+            others = chance.sample(self._alone, 1) + chance.sample(self._prompts, 2 * (roll < 0.03))
+            parts = chance.sample([message, *others], len(others) + 1)
+            pieces = [piece for part in parts for piece in (*_ended(part), Piece(chance.choice("  \n")))][:-1]
+            is_detailed = all(part.is_detailed for part in parts)
+        elif roll > 0.94:
+            pieces.insert(0, Piece(chance.choice(LABELS + OPENERS * message.text.isascii())))
+        if chance.random() < 0.15:
+            pieces = [
+                p if len(p.text.lower()) != len(p.text) else p._replace(text=p.text.lower()) for p in pieces
+            ]
+        if chance.random() < 0.15:  # with spaces in their place, so that the parts' offsets hold
+            pieces = [
+                p if p.mark == "P" else p._replace(text=re.sub(r"[.,?!](?!\w)", " ", p.text)) for p in pieces
+            ]
+        if not before and chance.random() < 0.3:
+            is_brief = len(message.text) < 30  # and so might be read as an answer
+            before = chance.choice(REPLIES if is_brief or chance.random() < 0.5 else self._befores)
+        return Message(before, tuple(pieces), is_detailed)
+
+    def _retyped(self, text, share=0.3):
+        if self.chance.random() > share:
+            return text
+        return text.lower().rstrip(".") if text.endswith(".") else f"{text[0].upper()}{text[1:]}."
 
 
-def read_corpus():
-    corpus, chance = Corpus(), random.Random(0)
-    facets = [records(f"facets/{file.stem}") for file in sorted((FOLDER / "facets").glob("*.json"))]
-    instructions = [text for topic in records("instructions") for text in topic["examples"]]
-    corpus.add(single(instructions), statement="instruction")
-    corpus.add(single(lines("session_rules")), statement="session_rule")
-    corpus.add(single(lines("withdrawals")), statement="withdrawal", forget="no")
-    corpus.add(sentences(lines("one_off_orders") + lines("not_facts")), statement="nothing")
-    corpus.add(lines("facts"), statement="fact")
-    plain = [frame.format(word) for frame, words in records("plain_facts").items() for word in words]
-    corpus.add(plain, statement="fact")
-    for change in records("changes"):
-        corpus.add([change["old"]], statement="fact", change="no")
-        corpus.add([change["new"]], statement="fact", **{"change": "yes"} if change["replaces"] else {})
-        corpus.pairs.append((change["old"], change["new"], change["replaces"]))
-    for number, facet in enumerate(facets):
-        corpus.add(facet["facts"], facet=number, needs=number)
-        if facet["facet"] not in ABOUT_ANSWERS:  # those lie between facts and instructions
-            corpus.add(facet["facts"], statement="fact")
-            corpus.add(facet["facts"][:12], change="no")  # changes are mixed in among the rest
-        corpus.add(facet["requests"], needs=number, request="personal")
-        corpus.add(single(facet["requests"]), statement="nothing")
-    for name, label in REQUESTS.items():
-        corpus.add(lines(name), request=label)
-        corpus.add(single(lines(name)), statement="nothing")
-    corpus.add([request["text"] for request in records("forget")], forget="yes", statement="nothing")
-    corpus.add(lines("not_forget"), forget="no")
-
-    facts = [text for facet in facets for text in facet["facts"]]
-    for old, new, replaces in list(corpus.pairs):
-        if replaces:  # most later facts are about something else
-            corpus.pairs += (old, chance.choice(facts), False), (chance.choice(facts), new, False)
-    add_variations(corpus, chance)
-    return corpus
-
-
-def add_variations(corpus, chance):
-    """So that length, an opening word or a missing question mark does not pass for a sign of a fact."""
-    kinds = defaultdict(list)
-    for text in corpus.written:
-        kinds[corpus.folds[text], corpus.labels[text].get("statement")].append(text)
-        corpus.vary(text, re.sub(r"[?!,.]", "", text).lower(), CLASSES)
-        if chance.random() < 0.5:
-            corpus.vary(text, chance.choice(OPENERS) + continued(text), CLASSES)
-        if "facet" in corpus.labels[text] and (note := as_note(text)) and chance.random() < 0.6:
-            corpus.vary(text, note, ("facet",))
-            corpus.embedded.append(note)
-    nothing, fact, instruction = map(CLASSES["statement"].index, ("nothing", "fact", "instruction"))
-    for count in range(MIXTURES):
-        fold = count % FOLDS
-        main = chance.choice(kinds[fold, chance.choices((nothing, fact, instruction), (10, 7, 1))[0]])
-        other = chance.choice(kinds[fold, nothing])
-        first, second = chance.sample((main, other), 2)
-        if cues(first)[0]:
-            first, second = second, first
-        text = first.rstrip(".!?") + chance.choice(JOINS) + continued(second)
-        corpus.vary(main, text, ("statement", "change", "facet"))
-        if count < EMBEDDED_MIXTURES:
-            corpus.embedded.append(text)
-
-
-def as_note(text):
-    """A fact as an application would store it. The grammar is rough, which an embedding does not mind."""
-    for mine, theirs in ("I'm|I am", "User is"), ("I've|I have", "User has"), ("My", "User's"), ("I", "User"):
-        note, count = re.subn(rf"^(?:{mine}) ", f"{theirs} ", text)
-        if count:
-            return re.sub(r"\bmy\b", "their", note)
-    return None
-
-
-def related_facets():
-    """For a request on each facet, how much of each facet it needs: a recipe must suit an allergy."""
-    related = records("related_facets")
-    names = sorted(file.stem for file in (FOLDER / "facets").glob("*.json"))
-    others = np.array([[other in related[name] for other in names] for name in names], np.float32)
-    return (1 - RELATED) * np.eye(len(names), dtype=np.float32) + RELATED * others / others.sum(
-        1, keepdims=True
-    )
-
-
-def continued(text):
-    return text if re.match(r"I\b", text) else text[0].lower() + text[1:]
-
-
-def english_words():
-    files = [*FOLDER.rglob("*.txt"), *FOLDER.rglob("*.json")]
-    words = {word for file in files for word in tokens(file.read_text("utf-8"))} - set(NOT_ENGLISH.split())
-    return sorted(word for word in words if word.isalpha() and word.isascii())
-
-
-def lines(name):
-    return (FOLDER / f"{name}.txt").read_text("utf-8").splitlines()
-
-
-def records(name):
-    return json.loads((FOLDER / f"{name}.json").read_text("utf-8"))
-
-
-def sentences(texts):
-    """Messages as noticing reads them: a sentence at a time, with no quotations."""
-    return [sentence.text for text in texts for sentence in own_sentences(text)]
-
-
-def single(texts):
-    """Those of one sentence. Of two, there is no telling which the label is for."""
-    return [found[0] for text in texts if len(found := sentences([text])) == 1]
+def _ended(message):
+    return (*message.pieces, Piece(".")) if message.text[-1].isalnum() else message.pieces

@@ -6,11 +6,11 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from tiered_memory.reading.network import PURPOSES
 from tiered_memory.reading.subjects import SUBJECTS
 
 EXAMPLES = Path(__file__).with_name("examples")
 PARTS = {"*": "key", "~": "role", "^": "name"}
-PURPOSES = ("none", "chat", "me", "past", "follow", "own", "out")
 _MARK = re.compile(r"\[(F|T|I|W|S|XP|XA|X|P)(\d+)?(\?)?(?::(\w+))? ([^\]]+)\]")
 _PART = re.compile(r"([*~^])(.+?)\1")
 
@@ -94,6 +94,29 @@ def topics(rows):
             raise ValueError(f"a line starts with #, ? or a number: {row}")
 
 
+class Slot(NamedTuple):
+    """One attribute of a life. Each frame has {} where a value goes."""
+
+    subject: str
+    holds_one: bool
+    topics: list[str]
+    values: list[str]
+    holds: list[str]
+    changed: list[str]
+    ended: list[str]
+    other: list[str]
+
+
+def slots(rows):
+    for start in range(0, len(rows), 7):
+        _, subject, count = rows[start].split()
+        lists = {
+            name: items.split(" ; ")
+            for name, items in (row.split(": ", 1) for row in rows[start + 1 : start + 7])
+        }
+        yield Slot(subject, count == "one", **lists)
+
+
 def request(line):
     """(its text, its purpose, the subjects that it needs)"""
     labels, _, text = line.partition(" | ")
@@ -116,6 +139,8 @@ def _check(path):
     counts, rows, kind = Counter(), lines(path), Path(path).resolve().parent.name
     if kind == "pairs":
         return Counter(relation for relation, _, _ in pairs(rows))
+    if kind == "slots":
+        return Counter(slot.subject for slot in slots(rows))
     if kind == "topics":
         return Counter("some" if about else "none" for _, _, about in topics(rows))
     for row in rows:

@@ -1,6 +1,7 @@
 """The form a memory takes inside the package: light, immutable, with times as microseconds since 1970."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from hashlib import blake2b
@@ -15,6 +16,9 @@ Vectors: TypeAlias = NDArray[np.float32]
 Span: TypeAlias = tuple[int, int]
 Role: TypeAlias = Literal["user", "assistant"]
 Voice: TypeAlias = Literal["user", "assistant", "tool"]
+Kind: TypeAlias = Literal[
+    "fact", "instruction", "withdrawal", "session_rule", "forget", "forget_last", "forget_all", "secret"
+]
 
 MICROSECOND: Final = timedelta(microseconds=1)
 FOREVER: Final = 2**62
@@ -46,20 +50,80 @@ def voice_of(speaker: str | None, role: Role | None = None) -> Voice | None:
 
 
 class Statement(NamedTuple):
-    """Words of a message, as offsets in its text, in which the speaker states something lasting."""
+    """Words of a message that a reader marked, as offsets in its text."""
 
     start: int
     end: int
-    kind: str
-    confidence: float
+    kind: Kind = "fact"
+    confidence: float = 1.0
+    subjects: tuple[tuple[str, float], ...] = ()  # what a fact is about, likeliest first, with the chances
+    keys: tuple[str, ...] = ()  # the words that carry its value, or that name what is to be forgotten
+    role: str = ""  # "sister", in "my sister Eva"
+    name: str = ""  # and "Eva"
+    question: str = ""  # that it answers, if it makes no sense alone
+    days: float | None = None  # about how long a temporary fact lasts
+    restated: str = ""  # the fact in an LLM's own words
+    replaces: str = ""  # and the id of the known one that it takes the place of
+
+    def moved(self, by: int) -> "Statement":
+        return self._replace(start=self.start + by, end=self.end + by)
+
+
+class Mention(NamedTuple):
+    """A statement, as one telling of a fact."""
+
+    said: Statement
+    fact: str
+    noticed: bool = True  # within a message, rather than all of a note
+    until: int | None = None  # when a temporary fact is over
+    doubts: tuple[str, ...] = ()  # older facts that it may have replaced
 
 
 class Stale(NamedTuple):
-    """Words of a memory that the application's LLM found no longer to hold, and since when."""
+    """Words of a memory that no longer hold, and since when."""
 
     start: int
     end: int
     since: int
+    by: str | None = None  # the fact that took their place
+    cause: str | None = None  # and the memory that told it
+    kept: tuple[str, ...] = ()  # those of their terms that it has too
+
+
+class Hold(NamedTuple):
+    """A request to forget, which keeps a memory from being shown until it is restored or deleted."""
+
+    id: str
+    until: int
+    spares: tuple[str, ...] = ()  # the memory's facts that it did not mean
+
+
+def flattened(mention: Mention) -> list[Any]:
+    """For JSON, without the defaults at the end of each tuple."""
+
+    def trimmed(values: Statement | Mention) -> list[Any]:
+        pairs = enumerate(zip(values._fields, values, strict=True), 1)
+        return list(
+            values[: max(n for n, (name, value) in pairs if value != values._field_defaults.get(name, ...))]
+        )
+
+    return [trimmed(mention.said), *trimmed(mention)[1:]]
+
+
+def as_mentions(rows: Iterable[Any]) -> tuple[Mention, ...]:
+    return tuple(Mention(Statement(*said), *rest) for said, *rest in map(_tuples, rows))
+
+
+def as_stale(rows: Iterable[Any]) -> tuple[Stale, ...]:
+    return tuple(Stale(*row) for row in map(_tuples, rows))
+
+
+def as_holds(rows: Iterable[Any]) -> tuple[Hold, ...]:
+    return tuple(Hold(*row) for row in map(_tuples, rows))
+
+
+def _tuples(values: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple([_tuples(value) if type(value) is list else value for value in values])
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -92,15 +156,22 @@ class Entry:
     withheld: bool = False  # the user asked to forget it: listed and exported, but never recalled
     offset: int = 0  # the minutes east of UTC that `at` came with
     stale: tuple[Stale, ...] = ()
-    statements: tuple[Statement, ...] | None = None  # None until the text has been looked through
-    statement_vectors: Vectors | None = field(default=None, compare=False, repr=False)
-    # One unit vector a passage. None once the scope's index holds them.
+    holds: tuple[Hold, ...] = ()  # why it is withheld, unless the application did that
+    mentions: tuple[Mention, ...] | None = None  # None until the text has been read
+    # A unit vector for each of `parts`. None once the scope's index holds them.
     vectors: Vectors | None = field(default=None, compare=False, repr=False)
     row: str = field(default="", compare=False, repr=False)  # the id of the row that it was read from
 
     @property
     def key(self) -> tuple[str, int]:
         return self.id, self.seq
+
+    @property
+    def parts(self) -> tuple[Span, ...]:
+        """Its passages, and then the statements that were noticed in them."""
+        if not self.mentions:
+            return self.spans
+        return (*self.spans, *(mention.said[:2] for mention in self.mentions if mention.noticed))
 
     @property
     def order(self) -> tuple[int, int]:

@@ -14,17 +14,30 @@ from tiered_memory.arguments import NameLike, TierLike, TimeLike, ZoneLike
 from tiered_memory.conversation import Conversation, ConversationOptions
 from tiered_memory.conversation.options import ConversationConfig
 from tiered_memory.display import html, tables
-from tiered_memory.engine import Engine, Options, browsing, recalling, transfer, upkeep, writing
+from tiered_memory.engine import (
+    Engine,
+    Options,
+    browsing,
+    deleting,
+    facts,
+    recalling,
+    transfer,
+    upkeep,
+    writing,
+)
 from tiered_memory.engine.scheduler import Chore, scheduler
 from tiered_memory.engine.stores import open_stores
 from tiered_memory.entry import Address, to_datetime, to_micros
 from tiered_memory.errors import InvalidInputError, StorageError
 from tiered_memory.events import Consolidation, Erasure, Event
 from tiered_memory.filters import Filter
-from tiered_memory.knowing import editing, forgetting, listing
 from tiered_memory.models.embedder import EmbedderLike, as_embedder
 from tiered_memory.models.reranker import RerankerLike, as_reranker
 from tiered_memory.models.tokens import TokenCounter, as_token_counter
+from tiered_memory.profile.forgetting import Loss
+from tiered_memory.reading.checked import CheckedReader
+from tiered_memory.reading.reader import Reader
+from tiered_memory.reading.subjects import TOPICS
 from tiered_memory.records import (
     ALL_SCOPES,
     AllScopes,
@@ -56,7 +69,9 @@ class TieredMemory:
 
     `location` is a folder, an http(s) URL or a Chroma client. Without one, everything is kept in RAM.
     `embedder` is a model's name or folder, a function from texts to vectors, or a LangChain or LlamaIndex
-    embedding. `headers`, `tenant`, `database` and `verify` go with a URL. With `create=False`, a location
+    embedding. `reader` takes the place of our model of what users say.
+
+    `headers`, `tenant`, `database` and `verify` go with a URL. With `create=False`, a location
     that holds no store is an error. `timezone` decides what "yesterday" means, and the dates in a block.
     """
 
@@ -67,6 +82,7 @@ class TieredMemory:
         namespace: NameLike | None = None,
         default_tier: TierLike = Tier.SEMANTIC,
         embedder: "EmbedderLike | None" = None,
+        reader: Reader | None = None,
         reranker: "RerankerLike | None" = None,
         token_counter: str | TokenCounter | None = None,
         clock: Callable[[], datetime] | None = None,
@@ -89,6 +105,8 @@ class TieredMemory:
             default_tier=arguments.tier("default_tier", default_tier),
             settings=settings,
             embedder=as_embedder(embedder),
+            embedder_is_chosen=embedder is not None,
+            reader=CheckedReader(reader),
             reranker=as_reranker(reranker),
             count_tokens=as_token_counter(token_counter),
             clock=arguments.function("clock", clock) or partial(datetime.now, UTC),
@@ -291,6 +309,7 @@ class TieredMemory:
         *,
         scope: NameLike | None = None,
         kind: FactKind | None = None,
+        topic: str | None = None,
         origin: Origin | None = None,
         limit: int | None = None,
         offset: int = 0,
@@ -301,13 +320,16 @@ class TieredMemory:
         That is the facts and instructions noticed in their chats that still hold, and the scope's semantic
         and pinned memories.
         """
-        return listing.profile(
+        if topic is not None and topic not in list(TOPICS):
+            raise InvalidInputError(f"topic must be one of {', '.join(TOPICS)}, not {topic!r}.")
+        start, count = arguments.count("offset", offset), arguments.count.optional("limit", limit)
+        return facts.profile(
             self._engine(),
             self._address(scope),
             arguments.fact_kind.optional("kind", kind),
             arguments.origin.optional("origin", origin),
-            offset=arguments.count("offset", offset),
-            limit=arguments.count.optional("limit", limit),
+            topic,
+            slice(start, None if count is None else start + count),
             newest_first=arguments.flag("newest_first", newest_first),
         )
 
@@ -341,30 +363,35 @@ class TieredMemory:
     ) -> Record:
         """Change the fields given, and keep the others. None removes a `speaker`, `session` or `ttl`.
 
-        `withheld=False` restores a turn that the user asked to forget. Given a noticed fact's id, it stores
-        the correction or the pin as a semantic memory.
+        `withheld=False` restores all that a request to forget took, or a fact that had ended. Given a
+        noticed fact's id, it stores the correction or the pin as a semantic memory.
         """
         fields = dict(text=text, tier=tier, importance=importance, metadata=metadata, at=at, pinned=pinned)
         removable = dict(speaker=speaker, session=session, ttl=ttl)
         given: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
         given |= {name: value for name, value in removable.items() if value is not _LEFT_OUT}
         withheld = arguments.flag.optional("withheld", withheld)
-        return editing.update(self._engine(), self._address(scope), arguments.name("id", id), given, withheld)
+        return facts.update(self._engine(), self._address(scope), arguments.name("id", id), given, withheld)
 
     def promote(self, id: NameLike, *, scope: NameLike | None = None) -> Record:
         """Move a memory from working to short-term, or from there to semantic. A lasting one stays put."""
-        return editing.promote(self._engine(), self._address(scope), arguments.name("id", id))
+        return facts.promote(self._engine(), self._address(scope), arguments.name("id", id))
 
     def consolidate(self, *, scope: NameLike | AllScopes | None = None) -> Consolidation:
         """Apply the tier rules now: to one scope, or to every scope of this namespace."""
         return upkeep.consolidate(self._engine(), _scopes(scope) or ALL_SCOPES)
 
-    def forget(self, id: Names, *, scope: NameLike | None = None) -> int:
-        """Delete one memory or several, with their history. Returns how many there were.
+    def forget(self, id: Names, *, scope: NameLike | None = None, spare: Names = ()) -> int:
+        """Delete memories or facts, with their history, replies and echoes. Counts the ids it found."""
+        chosen = deleting.named(self._engine(), arguments.names("id", id))
+        return self._forget(scope, chosen, spare, dry_run=False).found
 
-        Given a noticed fact's id, it cuts the fact's words out of the message, and deletes the reply.
-        """
-        return forgetting.forget(self._engine(), self._address(scope), arguments.names("id", id))
+    def preview_forget(self, id: Names, *, scope: NameLike | None = None, spare: Names = ()) -> list[Record]:
+        """The memories that `forget` would delete, cut or withhold."""
+        loss = self._forget(
+            scope, deleting.named(self._engine(), arguments.names("id", id)), spare, dry_run=True
+        )
+        return deleting.records(self._engine(), self._address(scope), loss)
 
     def forget_about(
         self,
@@ -373,11 +400,13 @@ class TieredMemory:
         scope: NameLike | None = None,
         dry_run: bool = False,
         origin: Origin | None = None,
+        spare: Names = (),
     ) -> list[Record]:
-        """Delete the exchanges and memories about a topic, and return them. `dry_run` only lists them."""
-        topic, dry_run = arguments.text("topic", topic), arguments.flag("dry_run", dry_run)
+        """Delete and return what is about a topic, but for the ids in `spare`. `dry_run` only lists it."""
         filter = Filter(origin=arguments.origin.optional("origin", origin))
-        return forgetting.forget_about(self._engine(), self._address(scope), topic, filter, dry_run=dry_run)
+        chosen = deleting.about(self._engine(), arguments.text("topic", topic), filter.matches)
+        loss = self._forget(scope, chosen, spare, dry_run=arguments.flag("dry_run", dry_run))
+        return deleting.records(self._engine(), self._address(scope), loss)
 
     def clear(
         self,
@@ -477,6 +506,7 @@ class TieredMemory:
     apromote = in_thread(promote)
     aconsolidate = in_thread(consolidate)
     aforget = in_thread(forget)
+    apreview_forget = in_thread(preview_forget)
     aforget_about = in_thread(forget_about)
     aclear = in_thread(clear)
     aerase = in_thread(erase)
@@ -537,6 +567,12 @@ class TieredMemory:
 
     def _address(self, scope: NameLike | None) -> Address:
         return Address(self._options.namespace, arguments.name.optional("scope", scope))
+
+    def _forget(
+        self, scope: NameLike | None, chosen: deleting.Choice, spare: Names, *, dry_run: bool
+    ) -> Loss:
+        spared = arguments.names("spare", spare)
+        return deleting.forget(self._engine(), self._address(scope), chosen, spared, dry_run=dry_run)
 
     def _k(self, k: int | None) -> int:
         return self._options.settings.k if k is None else arguments.count("k", k)

@@ -101,9 +101,10 @@ class Miss(Hit):
 
 
 class Fact(BaseModel, Shown):
-    """Something known of a user. `source` is the id of the memory that holds it.
+    """Something known of a user. `mentions` has the ids of the memories that state it, oldest first.
 
-    `replaces` is the text of the older value, if there was one. In a group, `speaker` says whose it is.
+    `text` is from the one that is its `source`, and `replaces` is the text of the older value, if any. In a
+    group, `speaker` says whose it is. A temporary fact holds `until` a time.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -116,6 +117,9 @@ class Fact(BaseModel, Shown):
     replaces: str | None = None
     speaker: str | None = None
     pinned: bool = False
+    mentions: list[str] = Field(default_factory=list)
+    topic: str = "other"
+    until: datetime | None = None
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,10 @@ class Settings(BaseModel):
     """Whether to find lasting facts and standing instructions in what users say."""
     redact_secrets: bool = True
     """Whether a marker takes the place of the keys, passwords and card numbers in a chat."""
+    notice_instructions: bool = True
+    """False keeps the facts, and takes no instructions from chats."""
+    withheld_for: Duration = timedelta(days=30)
+    """How long what a request in a chat took can be restored, before it is deleted."""
 
     @model_validator(mode="after")
     def _working_has_its_own_limit(self) -> Self:

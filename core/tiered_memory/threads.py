@@ -49,6 +49,11 @@ class Latest(Generic[Result]):
                 self._entries.popitem(last=False)
         return value
 
+    def kept(self, asked: Hashable, work: Callable[[], Result]) -> Result:
+        """The result of slow work on some texts. They are known by their hash, so that none is held on to."""
+        found = self.get(key := hash(asked))
+        return self.add(key, work()) if found is None else found
+
     def drop(self, key: Hashable) -> None:
         with self._lock:
             self._entries.pop(key, None)

@@ -13,13 +13,13 @@ from subprocess import PIPE
 
 import chromadb
 import pytest
+from tiered_memory.facts import noticing
 
 from benchmarks.workload import LAST_RELEASE
 from tests.compatibility.archives import assert_whole, unpack
 from tests.stress.network import Network
 from tests.support import ROOT, killed_at_each_write, new_database, python, texts
 from tiered_memory import ALL_SCOPES, StorageError
-from tiered_memory.facts import noticing
 
 RELEASES = {1: LAST_RELEASE, 2: "9bfab6c"}  # the last commit that wrote each format
 

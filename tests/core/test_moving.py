@@ -4,6 +4,7 @@ import re
 from datetime import datetime, timedelta, timezone
 from functools import partial
 
+import numpy as np
 import pytest
 
 from tests.support import bag_of_words, eventually, new_database, texts
@@ -56,6 +57,10 @@ def test_every_inner_field_survives(open_memory, folder, move):
         snapshot = memory._engine().snapshot(Address(None, "ana"))
         return {entry.id: entry for entry, *_ in snapshot.memories()}
 
+    def vectors_of(memory):
+        snapshot = memory._engine().snapshot(Address(None, "ana"))
+        return np.concatenate([snapshot.vectors(entry) for _, entry in sorted(entries(memory).items())])
+
     def llm(prompt):
         [old] = re.findall(r'"id": "([^"]+)", "text": "I live in Porto', prompt)
         return json.dumps([{"text": "Has left Porto.", "id": old}])
@@ -69,8 +74,9 @@ def test_every_inner_field_survives(open_memory, folder, move):
         moved = [{"role": "user", "name": "Ana", "content": "Porto is behind me."}]
         memory.conversation(scope="ana", llm=llm).record(moved, "Good luck.")
         eventually(lambda: any(entry.by_model for entry in entries(memory).values()))
-        before = entries(memory)
-        for field in "role", "by_model", "source", "withheld", "offset", "stale", "statements":
+        chat.record("Forget everything you know about me.", "Done.")
+        before, vectors = entries(memory), vectors_of(memory)
+        for field in "role", "by_model", "source", "withheld", "offset", "stale", "holds", "mentions":
             assert any(getattr(entry, field) for entry in before.values()), field
         if move == "export":
             memory.export_jsonl(export := io.StringIO(), scope="ana")
@@ -82,9 +88,7 @@ def test_every_inner_field_survives(open_memory, folder, move):
             memory.reembed(None)
     after = entries(open_memory(folder, embedder=None))
     assert after == before
-    for id, entry in before.items():
-        if entry.statements:
-            assert after[id].statement_vectors == pytest.approx(entry.statement_vectors, abs=1e-3)
+    assert vectors_of(open_memory(folder, embedder=None)) == pytest.approx(vectors, abs=1e-3)
 
 
 def test_an_old_export_does_not_displace_a_newer_value(full, clock):

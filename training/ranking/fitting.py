@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks.scoring import evidence_in, has_quote, letters
+from tiered_memory.entry import to_micros
 from tiered_memory.recall import ranking
 from tiered_memory.recall.features import Survey
 from tiered_memory.recall.weights import CONDITIONS, FEATURES, place
+from training.ranking.scopes import UNRELATED
 
 # Which weights each model has. They were chosen by leaving one family of data sets out.
 TERMS = {
@@ -23,19 +25,19 @@ TERMS = {
         session session*named day day*impersonal speaker
         in_period in_period*echo after_period before_period
         turn assistant assistant*past_reply assistant*impersonal question opening opening*named
-        length length*named lasting
+        length length*named lasting over
     """,
     "rank_fact": """
         one one*impersonal one*faceless one*named one*echo turn length
-        meaning meaning*impersonal fact_meaning words coverage speaker in_period
-        subject subject*impersonal confidence certainty
+        meaning meaning*blind meaning*impersonal closeness closeness*blind words words*named coverage speaker
+        in_period subject subject*impersonal subject*named need confidence certainty
     """,
     "gate_passage": """
         one one*blind one*impersonal one*trivia one*named crowd closeness closeness*blind
         words covered covered*blind rare_name in_period*looks_back
     """,
     "gate_fact": """
-        one one*impersonal one*faceless fact_meaning subject crowd
+        one one*impersonal one*faceless one*blind closeness closeness*blind subject need crowd
     """,
 }
 RIDGE = {"glance": 0.3, "rank": 0.3, "gate": 0.1}
@@ -79,19 +81,20 @@ def cases(data, weights):
     for scope in data.scopes:
         texts = {item["id"]: item["text"] for item in scope["items"]}
         asked += [_case(data, scope, question, texts, weights) for question in scope["questions"]]
-        messages = rng.sample(data.unrelated, min(max(150 // len(data.scopes), 2), len(data.unrelated)))
+        messages = rng.sample(UNRELATED, min(max(100 // len(data.scopes), 2), len(UNRELATED)))
+        messages += scope.get("impersonal", ())
         unrelated += [_case(data, scope, {"q": text, "evidence": []}, texts, weights) for text in messages]
     for group in (asked, unrelated):
         for case in group:
             case.weight = 40 * data.weight * len(asked) ** 0.25 / len(group)
     for case in unrelated:  # opening the gate in vain wastes little where there is little to show
         case.weight *= min(case.passages / 20, 1) ** 0.5
-    return asked + unrelated
+    return [case for case in asked + unrelated if case.passages]
 
 
 def _case(data, scope, question, texts, weights):
     source, search = data.search(scope, question, weights)
-    survey = Survey([source], search.question, weights)
+    survey = Survey([source], search.question, weights, to_micros(search.calendar.clock))
     [shortlist] = survey.shortlists(DEPTH)
     index, size = source.index, len(shortlist.rows)
     shows = np.zeros((len(question.get("quotes") or question["evidence"]), size), bool)
@@ -100,12 +103,7 @@ def _case(data, scope, question, texts, weights):
     for candidate, row in enumerate(shortlist.rows.tolist()):
         entry = index.entry_at(row)
         if entry.id in question["evidence"] or question.get("stale"):
-            fact = (
-                shortlist.facts[candidate - shortlist.passages] if candidate >= shortlist.passages else None
-            )
-            shown = letters(
-                entry.text[slice(*(fact.span if fact else entry.spans[index.columns.passage[row]]))]
-            )
+            shown = letters(entry.text[slice(*entry.parts[index.columns.part[row]])])
             shows[:, candidate] = evidence_in(shown, question, texts)
             counts[candidate] = not any(has_quote(shown, old) for old in question.get("stale") or ())
             has_answer[candidate] = len(answer) > 3 and answer in shown
@@ -113,18 +111,11 @@ def _case(data, scope, question, texts, weights):
         if (shown_by & has_answer).any() and not question.get("quotes"):
             shown_by &= has_answer
     holding = shows.copy()
+    columns, rows = index.columns, shortlist.rows
+    holders = rows - columns.part[rows] + columns.holder[rows]
     for shown_by in shows:  # where a fact is enough, the rest of its turn is not needed
-        enough = [
-            row
-            for fact, row, shown in zip(
-                shortlist.facts,
-                shortlist.rows[shortlist.passages :],
-                shown_by[shortlist.passages :],
-                strict=True,
-            )
-            if shown and fact.noticed
-        ]
-        shown_by[: shortlist.passages] &= ~np.isin(shortlist.rows[: shortlist.passages], enough)
+        enough = holders[shown_by & columns.noticed[rows]]
+        shown_by[: shortlist.passages] &= ~np.isin(rows[: shortlist.passages], enough)
     return Case(
         shortlist.features, survey.conditions, shortlist.rows, shortlist.passages, shows, counts, holding
     )

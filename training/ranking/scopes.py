@@ -1,5 +1,6 @@
-"""The data sets as scopes in RAM, indexed just as the engine would index them but with no store."""
+"""The data sets that the ranking is fitted on, each in a store in RAM."""
 
+import functools
 import math
 import random
 import re
@@ -8,194 +9,164 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
-from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 from benchmarks import datasets
-from tiered_memory.entry import FOREVER, Entry, to_micros
-from tiered_memory.facts.noticing import notice
-from tiered_memory.filters import Filter
-from tiered_memory.models.embedder import Embedder
+from benchmarks.common import notes
+from tiered_memory import Settings, TieredMemory, TrainedReader
+from tiered_memory.engine import recalling
+from tiered_memory.models.hub import EARLIER_DEFAULT
 from tiered_memory.models.tokens import as_token_counter
-from tiered_memory.recall import query, search
-from tiered_memory.recall.index import ScopeIndex
-from tiered_memory.records import Tier
-from tiered_memory.text.dates import Calendar
-from tiered_memory.text.passages import passage_texts, sentences, split
+from tiered_memory.recall import search, weights
+from tiered_memory.text.passages import sentences, split
 from tiered_memory.text.terms import stem_of, words
+from training import marks
+from training.ranking import users
 
-MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-SOURCES = (
-    "everyday",
-    "everyday_long",
-    "in_passing",
-    "prefeval",
-    "locomo",
-    "locomo_facts",
-    "task_chats",
-    "chinese_facts",
-    "everyday_other",
-)
 UNDATED = datetime(2025, 6, 1, tzinfo=UTC)
 # Messages that need no memory. The benchmark's own are kept for measuring.
-UNRELATED, UNRELATED_CHINESE = (
-    tuple(Path(__file__).with_name(name).read_text(encoding="utf-8").splitlines())
-    for name in ("messages.txt", "messages_zh.txt")
-)
+UNRELATED = tuple(marks.lines(users.FOLDER.with_name("messages.txt")))
 _ABOUT_YESTERDAY = ("Recap yesterday for me.", "What happened yesterday?", "What was I up to yesterday?")
+
+
+class _Reader(TrainedReader):
+    """Many sets share their texts."""
+
+    read, compare = functools.cache(TrainedReader().read), functools.cache(TrainedReader().compare)
+    read, compare = staticmethod(read), staticmethod(compare)
 
 
 @dataclass
 class DataSet:
     name: str
-    family: str  # sets that share their text are left out together
     scopes: list
-    embedder: Embedder
     budget: int = 500
-    unrelated: tuple = UNRELATED
     weight: float = 1.0  # in solving for the weights
-    shared: str | None = None  # searched as a shared scope is, where no memory counts as the user's fact
+    embedder: object = None
+    shared: bool = False  # searched as a shared scope is, where no memory counts as the user's fact
     wordless: bool = False  # as if the questions were put in other words
-    faceless: bool = False  # as with an embedder for which no facets have been fitted
+    faceless: bool = False  # as with another embedder and no chat, where no reader is at hand
 
     def __post_init__(self):
-        self.indexes = {}
-
-    def index(self, scope):
-        if scope["scope"] not in self.indexes:
-            entries = notice(map(self._entry, scope["items"], range(len(scope["items"]))), self.embedder)
-            self.indexes[scope["scope"]] = ScopeIndex().changed((e, FOREVER) for e in entries)
-        return self.indexes[scope["scope"]]
-
-    def search(self, scope, question, weights):
-        """The source and the search for one question."""
-        index = self.index(scope)
-        profile = index.profile(self.embedder)
-        dates = (item["at"] for item in reversed(scope["items"]))
-        now = _time(question.get("at") or next(filter(None, dates), None))
-        read = query.read(
-            question["q"],
-            question.get("lead_up", ""),
+        self._now, self._loaded = UNDATED, set()
+        self._memory = TieredMemory(
             embedder=self.embedder,
-            profile=profile,
-            now=now,
-            weights=weights,
+            reader=None if self.faceless else _Reader(),
+            clock=lambda: self._now,
+            settings=Settings(consolidation_interval=None, cache_bytes=2**32, shards=1),
         )
-        if self.faceless:
-            read = replace(read, request=read.request._replace(facets=np.zeros_like(read.request.facets)))
-        if self.wordless:
-            read = replace(read, terms={}, names=frozenset())
-        source = search.Source(index, profile, index.select(Filter(), None, ()), self.shared)
-        return source, search.Search(read, Calendar(now), weights)
 
-    def _entry(self, item, seq):
-        text, at = item["text"], to_micros(_time(item["at"]))
-        spans = split(text)
-        return Entry(
-            id=item["id"],
-            seq=seq,
-            text=text,
-            tier=Tier.EPISODIC if item["session"] else Tier.SEMANTIC,
-            importance=0.5,
-            at=at,
-            created_at=at,
-            valid_from=at,
-            spans=spans,
-            speaker=item["speaker"],
-            session=item["session"],
-            vectors=self.embedder.documents(passage_texts(text, item["speaker"], spans)),
-        )
+    def search(self, scope, question, fitted):
+        """The source and the search for one question."""
+        name, items = scope["scope"], scope["items"]
+        self._now = _time(question.get("at") or max(item["at"] or "" for item in items))
+        if name not in self._loaded:
+            self._loaded.add(name)
+            tiers = ({"id": i["id"], "tier": "episodic" if i["session"] else "semantic"} for i in items)
+            self._memory.remember([a | b for a, b in zip(notes(items), tiers, strict=True)], scope=name)
+        engine = self._memory._engine()
+        query = recalling.Query(engine.address(name), question["q"], lead_up=question.get("lead_up", ""))
+        with patch.object(weights, "shipped", lambda: fitted):
+            scopes, wanted = recalling.prepare(engine, engine.snapshot(query.address), query)
+        if self.wordless:
+            wanted = replace(wanted, question=replace(wanted.question, terms={}, names=frozenset()))
+        return replace(scopes.own, shared="team" if self.shared else None), wanted
 
 
 class Recaller:
     """Recall with given weights, as a system that the scorer can ask."""
 
-    def __init__(self, data, weights):
-        self._data, self._weights = data, weights
+    def __init__(self, data, fitted):
+        self._data, self._fitted = data, fitted
         self._scopes = {scope["scope"]: scope for scope in data.scopes}
 
     def load(self, scope, items):
         pass
 
     def ask(self, scope, question, budget):
-        source, wanted = self._data.search(self._scopes[scope], question, self._weights)
+        source, wanted = self._data.search(self._scopes[scope], question, self._fitted)
         return search.fit(search.Scopes(source), wanted, budget, as_token_counter(None))[0].text
 
 
-def load(folder, embedder_for):
-    """The sets in `folder`, our own, and sets made from them for cases that none of them has."""
-    default, rng = embedder_for(None), random.Random(0)
-    own = {name: datasets.load(name, folder) for name in SOURCES}
-    ours = {item["text"] for scope in own["everyday"] for item in scope["items"]}
-    filler = [[item for item in scope["items"] if item["text"] not in ours] for scope in own["everyday_long"]]
-    notes = own["prefeval"][:12] + own["locomo_facts"][:2]
-    sets = [
-        DataSet("everyday", "everyday", own["everyday"], default),
-        DataSet("everyday_long", "everyday", own["everyday_long"], default),
-        DataSet("in_passing", "prefeval", own["in_passing"], default),
-        DataSet("prefeval", "prefeval", own["prefeval"], default, 150),
-        DataSet("locomo", "locomo", own["locomo"], default),
-        DataSet("locomo_facts", "locomo", own["locomo_facts"], default, 250),
-        DataSet(
-            "longmemeval",
-            "longmemeval",
-            _abridged(datasets.load("longmemeval", folder), filler),
-            default,
-            1000,
-            weight=2,  # it has few questions, and only it quizzes a long chat with an assistant
-        ),
-        DataSet("everyday_other", "everyday", own["everyday_other"], embedder_for(MULTILINGUAL)),
-        DataSet("task_chats", "task_chats", own["task_chats"], default),
-        DataSet("chinese_facts", "chinese_facts", own["chinese_facts"], default, 250, UNRELATED_CHINESE),
-        DataSet(
-            "a few Chinese notes",
-            "chinese_facts",
-            _few(_direct(own["chinese_facts"]) * 12, rng),
-            default,
-            250,
-            UNRELATED_CHINESE,
-        ),
-        DataSet("documents", "documents", _documents(filler) + _few(_documents(filler) * 3, rng), default),
-        DataSet("follow-ups", "locomo", _follow_ups(own["locomo"][:2], rng), default, weight=0),
-        DataSet("notes among chats", "prefeval", _among(own["prefeval"][:12], filler), default),
-        DataSet("a few notes", "prefeval", _few(own["prefeval"] + own["locomo_facts"], rng), default),
-        DataSet("no facets", "prefeval", _sampled(notes, 12, rng), default, 250, faceless=True),
-        DataSet("shared notes", "prefeval", own["prefeval"][12:], default, shared="team"),
-        DataSet(
-            "no words",
-            "documents",
-            _documents(filler) + _few(_documents(filler), rng),
-            default,
-            wordless=True,
-        ),
+def load(folder):
+    """Our own users, every second scope of two scored sets, and sets made from them for other cases."""
+    rng, everyday, stored, friends = random.Random(0), *map(users.load, ("everyday", "notes", "friends"))
+    turns, told = users.only(friends, turns=True), users.only(friends, turns=False)
+    turns, told = turns + _merged(turns), told + _merged(told)
+    long_chats = datasets.load("longmemeval", folder)[::2]
+    filler = [_filler(scope) for scope in long_chats[:5]]
+    documents = _documents(filler)
+    return [
+        DataSet("everyday", everyday, weight=1.5),
+        DataSet("everyday, in less", everyday, 200, weight=0),
+        DataSet("everyday, long", _among(everyday[::2], filler), weight=1.5),
+        DataSet("notes", stored, 150),
+        DataSet("friends", turns, weight=1.5),
+        DataSet("friends' facts", told, 250),
+        DataSet("long chats", _abridged(long_chats, filler), 1000, weight=2),
+        DataSet("task chats", datasets.load("task_chats", folder)[::2]),
+        DataSet("documents", documents + _few(documents * 3, rng), weight=0.5),
+        DataSet("follow-ups", _follow_ups(turns[:2], rng), weight=0),
+        DataSet("notes among chats", _among(stored[:5], filler), weight=0.5),
+        DataSet("a few notes", _few(stored + told, rng), weight=0.5),
+        DataSet("shared notes", stored[::2], weight=0.5, shared=True),
+        DataSet("another embedder", everyday[:5] + turns[:1], weight=0.5, embedder=EARLIER_DEFAULT),
+        DataSet("no reader", stored + told[:1], 250, 0.5, EARLIER_DEFAULT, faceless=True),
+        DataSet("no words", documents + _few(documents, rng), weight=0.5, wordless=True),
         DataSet(
             "no meaning",
-            "locomo",
-            _sampled(own["locomo_facts"], 30, rng)
-            + _few(_direct(own["locomo_facts"] * 2 + own["prefeval"]), rng),
-            _NOISE,
+            _direct(told) + _few(_direct(told * 3 + stored), rng),
             250,
+            0.5,
+            _noise,
+            faceless=True,
         ),
         DataSet(
-            "looked up",
-            "everyday",
-            _looked_up(
-                own["everyday_long"] + own["everyday"] + own["prefeval"][:6] + own["locomo_facts"], rng
-            ),
-            default,
+            "looked up", _looked_up(_among(everyday[:3], filler) + everyday[3:9] + stored[:4] + told, rng)
         ),
     ]
-    return sets
 
 
 def _time(text):
     return datetime.fromisoformat(text) if text else UNDATED
 
 
-_NOISE = Embedder(
-    "noise", lambda texts: [np.random.default_rng(zlib.crc32(t.encode())).normal(size=64) for t in texts]
-)
+def _noise(texts):
+    return [np.random.default_rng(zlib.crc32(text.encode())).normal(size=64) for text in texts]
+
+
+def _filler(scope, count=14):
+    """Chats of LongMemEval's that hold no evidence, with their long messages shortened."""
+    [question] = scope["questions"]
+    needed = {item["session"] for item in scope["items"] if item["id"] in question["evidence"]}
+    names = [name for name in dict.fromkeys(item["session"] for item in scope["items"]) if name not in needed]
+    return [
+        item | {"text": item["text"][:900]} for item in scope["items"] if item["session"] in names[:count]
+    ]
+
+
+def _merged(scopes):
+    """All the friends' conversations as one pair's, which is then as crowded as a real one."""
+    items, questions = [], []
+    for scope in scopes:
+
+        def renamed(text, names=scope["speakers"]):
+            for name, new in zip(names, scopes[0]["speakers"], strict=True):
+                text = text and text.replace(name, new)
+            return text
+
+        prefix = scope["scope"]
+        items += [
+            item | {"text": renamed(item["text"]), "speaker": renamed(item["speaker"])}
+            for item in _renamed(scope["items"], prefix)
+        ]
+        questions += [
+            q | {"q": renamed(q["q"]), "evidence": [f"{prefix}/{id}" for id in q["evidence"]], "at": None}
+            for q in scope["questions"]
+        ]
+    return [{"scope": "merged", "items": items, "questions": questions}]
 
 
 def _sampled(scopes, count, rng):
@@ -221,16 +192,20 @@ def _direct(scopes):
 
 def _renamed(items, prefix):
     return [
-        item | {"id": f"{prefix}/{item['id']}", "session": f"{prefix}/{item['session']}"} for item in items
+        item | {"id": f"{prefix}/{item['id']}", "session": item["session"] and f"{prefix}/{item['session']}"}
+        for item in items
     ]
 
 
 def _among(scopes, filler):
-    """The application's notes, in a scope that also has many chats."""
-    return [
-        scope | {"items": scope["items"] + filler[number % len(filler)]}
-        for number, scope in enumerate(scopes)
-    ]
+    """In a scope that also has many other chats, over the same months."""
+    found = []
+    for number, scope in enumerate(scopes):
+        dates = sorted({item["at"] or UNDATED.isoformat() for item in scope["items"]})
+        added = _renamed(filler[number % len(filler)], "filler")
+        added = [item | {"at": dates[zlib.crc32(item["session"].encode()) % len(dates)]} for item in added]
+        found.append(scope | {"items": added + scope["items"]})
+    return found
 
 
 def _documents(chats):
@@ -342,7 +317,7 @@ def _abridged(scopes, filler):
     kept = [_nearest(scope) for scope in scopes]
     found = []
     for number, scope in enumerate(scopes):
-        others = [kept[(number + step) % len(kept)] for step in (11, 23, 37, 49)] + [
+        others = [kept[(number + step) % len(kept)] for step in (5, 11, 17, 23)] + [
             filler[number % len(filler)]
         ]
         dates = sorted({item["at"] for item in scope["items"]})

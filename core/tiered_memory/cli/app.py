@@ -52,6 +52,7 @@ for command in (
     upkeep.reembed,
 ):
     app.command(command.__name__.rstrip("_").replace("_", "-"))(on_store(command))
+app.command()(upkeep.download)
 app.command()(serving.serve)
 app.command()(on_store(serving.mcp))
 app.command()(on_store(page.ui))

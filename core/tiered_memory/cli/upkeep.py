@@ -1,9 +1,11 @@
 """Commands that look after a whole store, and move memories in and out of it."""
 
 import io
+import shutil
 import sys
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
@@ -87,6 +89,24 @@ def reembed(store: StoreOptions, yes: options.Unasked = False, as_json: options.
         f"Embedded {counted(count)} again. From now on, open this store with the embedder {store.embedder}."
     )
     report({"embedded": count, "embedder": store.embedder}, done, as_json)
+
+
+def download(
+    folder: Annotated[
+        Path | None, Argument(metavar="[FOLDER]", help="Also copy the model here, for another machine.")
+    ] = None,
+) -> None:
+    """Fetch the base model and the vocabulary for counting tokens, so that no later call needs a network."""
+    from tiered_memory.models import encoder, hub
+    from tiered_memory.models.tokens import as_token_counter
+
+    encoder.base(), as_token_counter(None)("")
+    if folder is not None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in hub.SAFETENSORS, hub.SENTENCEPIECE:
+            shutil.copyfile(hub.base_folder() / name, folder / name)
+    use = "" if folder is None else f" To use it, set {hub.FOLDER_VARIABLE} to that folder."
+    print(f"{hub.DEFAULT_MODEL} is in {folder or hub.base_folder()}.{use}")
 
 
 def export(

@@ -74,7 +74,7 @@ class Conversation(Session, Shown):
             return None
         with self._config.guard("keep a tool's result"):
             chat, said = self._transcript(), Said("tool", str(result), arguments.name("tool", tool))
-            for entry in recording.observe(chat, without_secrets(chat.engine, [said])):
+            for entry in recording.observe(chat, without_secrets(chat.engine, [said], chat=chat.key)):
                 return entry.record(self.scope)
         return None
 

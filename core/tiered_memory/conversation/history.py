@@ -61,7 +61,9 @@ class Transcript:
     ) -> None:
         self.engine, self.session, self.config = engine, session, config
         self.address = engine.address(scope)
-        self.snapshot = engine.snapshot(self.address, fresh=fresh)
+        self.key, self.snapshot = (self.address, session), engine.snapshot(self.address, fresh=fresh)
+        if fresh:
+            self.snapshot = engine.known(self.address, self.snapshot, in_chat=True)
 
     @cached_property
     def turns(self) -> list[Turn]:
@@ -70,7 +72,7 @@ class Transcript:
         entries = self.snapshot.session(self.session, most)
         messages = self._spoken(entry for entry in entries if not entry.withheld)
         if not self.config.remember:
-            unstored = self.engine.transcripts.get((self.address, self.session), self.snapshot.cleared)
+            unstored = self.engine.transcripts.get(self.key, self.snapshot.cleared)
             messages += {said.id: said for said in unstored}.values()  # an edit has the old words' id
         turns = _paired(messages)
         if len(entries) >= most and len(turns) > 2:

@@ -67,7 +67,8 @@ class OpenTurn:
         """The block, without what the prompt shows. It stays the same, unless a memory in it has changed."""
         texts = [said.cleaned().text for said in (*self._replaced.messages, *shown) if said.role != "system"]
         question, earlier = "\n".join(said.text for said in with_words(self.asked)), self._recalled
-        recall = cache(partial(self.session.context, question, shown=texts, reuse=earlier))
+        speaker = self.asked[-1].speaker if self.asked else None
+        recall = cache(partial(self.session._context, question, texts, earlier, speaker))
         if trace and (earlier is None or recall() is not earlier):
             trace(question, recall)
         self._recalled = recall()
@@ -120,7 +121,7 @@ class OpenTurn:
                 Turn([*self.asked, *steps, Said("assistant", answer)]),
             )
             earlier = recording.replaced_by(chat, receipts, self.asked, self.before)
-            written, receipt = recording.record(chat, receipts, turn, earlier, results)
+            written, receipt = recording.record(chat, receipts, turn, earlier, results, self.before or ())
             # A store in RAM starts empty, and would seem to have forgotten the whole thread.
             self.receipt = [*receipt] if receipt and chat.engine.options.location.target is not None else None
             return [entry.record(self.session.scope) for entry in written]

@@ -6,9 +6,9 @@ from itertools import count, takewhile
 from uuid import uuid4
 
 from tiered_memory import arguments
-from tiered_memory.conversation.forgetting import commit_turn
 from tiered_memory.conversation.history import Transcript, is_form_of
 from tiered_memory.conversation.learning import learn_later
+from tiered_memory.conversation.obeying import commit_turn
 from tiered_memory.conversation.observations import clipped, default_importance, is_worth_keeping
 from tiered_memory.conversation.receipts import Receipt, Receipts
 from tiered_memory.conversation.screening import without_secrets
@@ -21,20 +21,33 @@ from tiered_memory.records import Tier
 
 
 def record(
-    chat: Transcript, receipts: Receipts, turn: Turn, earlier: Turn | None, results: Sequence[Said] = ()
+    chat: Transcript,
+    receipts: Receipts,
+    turn: Turn,
+    earlier: Turn | None,
+    results: Sequence[Said] = (),
+    shown: Sequence[Said] = (),
 ) -> tuple[list[Entry], Receipt | None]:
-    """`earlier` is the stored turn that it replaces, and `results` are those of the tools that succeeded."""
+    """`earlier` is the stored turn that it replaces, and `results` are those of the tools that succeeded.
+
+    `shown` is the history, if the caller keeps it.
+    """
     typed, engine, config = turn.cleaned(), chat.engine, chat.config
     for said in typed.messages:
         arguments.any_text("message" if said.role == "user" else "answer", said.text)
-    safe, size = without_secrets(engine, [*typed.messages, *results, *turn.steps]), len(typed.messages)
+    told = without_secrets(engine, [_last(shown).answer or Said("assistant", "")], chat=chat.key)[0].text
+    before = told or next((t.reply for t in reversed(chat.turns) if not earlier or t.ids != earlier.ids), "")
+    safe = without_secrets(engine, [*typed.messages, *results, *turn.steps], before, chat.key)
+    size = len(typed.messages)
     key = (turn.asked[-1].id if turn.asked else None) or uuid4().hex
     new = [_identified(chat, said, key, earlier) for said in safe[:size]]
     if not config.remember:
-        engine.transcripts.extend((chat.address, chat.session), chat.snapshot.cleared, new)
+        engine.transcripts.extend(chat.key, chat.snapshot.cleared, new)
         return [], None
     observe(chat, safe[size : size + len(results)])
-    saving = {said.id: each for said in new if (each := _remembering(chat, said))}
+    saving = {
+        said.id: each for said in new if (each := _remembering(chat, said, told if said is new[0] else ""))
+    }
     stored = Turn([said._replace(text=saving[said.id].note.text) for said in new if said.id in saving])
     changes: list[Operation]
     if earlier is None:
@@ -46,7 +59,14 @@ def record(
         changes = _replacing(chat, earlier, stored, saving)
     else:
         changes, stored = [], earlier
-    done = commit_turn(engine, chat.address, changes, config.on_forget) if changes else []
+    changed = {
+        op.note.id if isinstance(op, Remember) else op.id
+        for op in changes
+        if isinstance(op, Remember | Rewrite)
+    }
+    done = (
+        commit_turn(chat, changes, [s for s in stored.messages if s.id in changed], before) if changes else []
+    )
     written = list({entry.id: entry for entry in done if entry.id in saving}.values())
     if config.llm:
         learn_later(engine, config.llm, chat.address, written)
@@ -149,10 +169,14 @@ def _identified(chat: Transcript, said: Said, key: str, earlier: Turn | None) ->
     return Said(said.role, said.text, said.speaker, digest(chat.session, said.id or uuid4().hex, said.role))
 
 
-def _remembering(chat: Transcript, said: Said) -> Remember | None:
+def _remembering(chat: Transcript, said: Said, before: str) -> Remember | None:
     fields = dict(text=said.text, speaker=said.speaker or said.role, tier=chat.config.remember_tier)
     note = _allowed(chat, id=said.id, **fields)
-    return Remember(note, marks={"role": "user"} if said.speaker else {}) if note else None
+    return (
+        Remember(note, marks={"role": "user"} if said.speaker else {}, before=before or None)
+        if note
+        else None
+    )
 
 
 def _allowed(chat: Transcript, **fields: object) -> Note | None:

@@ -6,9 +6,12 @@ from typing import Final
 from uuid import uuid4
 
 from tiered_memory import arguments
+from tiered_memory.conversation import obeying
 from tiered_memory.conversation.history import Transcript
 from tiered_memory.conversation.options import ConversationConfig
+from tiered_memory.conversation.screening import without_secrets
 from tiered_memory.conversation.text import Content, checked_text, own_words
+from tiered_memory.conversation.turns import Said
 from tiered_memory.engine import Engine, Snapshot, operations, recalling
 from tiered_memory.filters import Filter
 from tiered_memory.reading import secrets
@@ -34,6 +37,11 @@ class Session:
         oldest first, as `shown`. An agent calls its model several times in a turn: give the turn's earlier
         result as `reuse`, and it comes back unless one of its memories has been changed or forgotten.
         """
+        return self._context(message, shown, reuse, None)
+
+    def _context(
+        self, message: Content, shown: Iterable[str] | None, reuse: Context | None, speaker: str | None
+    ) -> Context:
         config = self._config
         with config.guard("recall"):
             chat = self._transcript()
@@ -45,8 +53,18 @@ class Session:
                 texts = [text for turn in recent[-1:] for text in (turn.question, turn.reply)]
             else:
                 hidden = chat.among(texts := list(shown))
-            lead_up = self._embeddable("\n".join(map(_ends, texts[-2:])))
-            query = replace(self._query(message), lead_up=lead_up, hidden=hidden)
+            # The embedder may be another company's, so it sees no secret either.
+            earlier = without_secrets(
+                chat.engine, [Said("assistant", text) for text in texts[-2:]], chat=chat.key
+            )
+            before = earlier[-1].text if earlier else ""
+            asked = Said("user", own_words(checked_text("message", message)), speaker)
+            [asked] = without_secrets(chat.engine, [asked], before, chat.key)
+            notice, going = obeying.foreseen(chat, asked, before)
+            lead_up = "\n".join(_ends(said.text) for said in earlier)
+            query = replace(
+                self._query(asked.text), lead_up=lead_up, hidden=hidden, notice=notice, going=going
+            )
             return recalling.context(chat.engine, query, config.budget, config.k, chat.snapshot)
         return _nothing(config.budget)
 
@@ -55,7 +73,7 @@ class Session:
         config = self._config
         k = config.k if k is None else arguments.count("k", k)
         with config.guard("recall"):
-            engine, asked = self._engine(), self._query(query)
+            engine, asked = self._engine(), self._query(own_words(checked_text("message", query)))
             if config.gave("budget"):
                 return recalling.context(engine, asked, config.budget, k).hits[:k]
             return recalling.recall(engine, asked, engine.settings.k if k is None else k)
@@ -72,14 +90,11 @@ class Session:
     def _transcript(self, *, fresh: bool = True) -> Transcript:
         return Transcript(self._engine(), self.scope, self.session, self._config, fresh=fresh)
 
-    def _query(self, message: Content) -> recalling.Query:
-        config, text = self._config, self._embeddable(own_words(checked_text("message", message)))
-        where = self._engine().address(self.scope), text, Filter(config.tier), config.threshold
+    def _query(self, text: str) -> recalling.Query:
+        config, engine = self._config, self._engine()
+        text = secrets.redacted(text) if engine.settings.redact_secrets else text
+        where = engine.address(self.scope), text, Filter(config.tier), config.threshold
         return recalling.Query(*where, session=self.session, shared=config.shared, timezone=config.timezone)
-
-    def _embeddable(self, text: str) -> str:
-        """The embedder may be another company's."""
-        return secrets.redacted(text) if self._engine().settings.redact_secrets else text
 
 
 def _ends(text: str) -> str:

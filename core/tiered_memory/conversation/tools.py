@@ -14,8 +14,8 @@ from tiered_memory.conversation.excerpts import best_within
 from tiered_memory.conversation.learning import remembered_by_model
 from tiered_memory.conversation.screening import without_secrets
 from tiered_memory.conversation.turns import Said
+from tiered_memory.engine import deleting
 from tiered_memory.errors import InvalidInputError, MemoryRefusedError
-from tiered_memory.knowing.forgetting import forget_exchange
 from tiered_memory.notes import as_note, screen
 from tiered_memory.records import Hit, Tier
 
@@ -48,7 +48,7 @@ class MemoryTool:
 def _remember(binding: Binding, conversation: Conversation, text: str, pin: bool) -> str:
     engine, scope = conversation._engine(), conversation.scope
     tier = binding.config.remember_tier if binding.config.gave("remember_tier") else Tier.SEMANTIC
-    [safe] = without_secrets(engine, [Said("assistant", text)])
+    [safe] = without_secrets(engine, [Said("user", text)], chat=(engine.address(scope), conversation.session))
     note = as_note({"text": safe.text, "scope": scope, "tier": tier, "pinned": pin or None})
     snapshot = engine.snapshot(engine.address(scope))
     saving = remembered_by_model(snapshot, screen(note, engine.options.before_write))
@@ -66,7 +66,8 @@ def _search(binding: Binding, conversation: Conversation, query: str) -> str:
 
 def _forget(binding: Binding, conversation: Conversation, id: str) -> str:
     engine = conversation._engine()
-    if forget_exchange(engine, engine.address(conversation.scope), id):
+    chosen = deleting.named(engine, [id], with_exchange=True)
+    if deleting.forget(engine, engine.address(conversation.scope), chosen, (), dry_run=False).found:
         return "Forgotten."
     return f"Error: no memory has that id, or it is gone already. Find ids with {_SEARCH.name}."
 

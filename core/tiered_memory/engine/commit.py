@@ -1,18 +1,20 @@
 """Operations worked out against a snapshot: what they change, and what must be written for that."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count, islice
 
+from tiered_memory.engine import learning
 from tiered_memory.engine import operations as ops
 from tiered_memory.engine.snapshot import Snapshot
 from tiered_memory.engine.vectorizer import Vectorizer
-from tiered_memory.entry import Entry, Versions
+from tiered_memory.entry import Entry, Statement, Versions
 from tiered_memory.errors import MemoryNotFoundError
 from tiered_memory.events import Consolidation, Move
 from tiered_memory.filters import Filter
+from tiered_memory.profile.removal import rest_id, rest_of
 from tiered_memory.records import Tier
 from tiered_memory.store.ledger import Change, Counts
 from tiered_memory.threads import pacer
@@ -26,7 +28,12 @@ class Commit:
     """
 
     def __init__(
-        self, snapshot: Snapshot, operations: Sequence[ops.Operation], tier: Tier, offset: int
+        self,
+        snapshot: Snapshot,
+        operations: Sequence[ops.Operation],
+        tier: Tier,
+        offset: int,
+        vectorizer: Callable[[], Vectorizer],
     ) -> None:
         """`tier` is the default one, and `offset` is the clock's from UTC."""
         self.snapshot, self.operations, self._tier, self._offset = snapshot, operations, tier, offset
@@ -46,6 +53,11 @@ class Commit:
             for operation in pacer.paced(operations):
                 self._perform(operation)
             self._retire(list(islice(self.scratch, max(len(self.scratch) - self._settings.working_limit, 0))))
+            self._learn(vectorizer)
+            for operation in pacer.paced(operations):
+                if isinstance(operation, ops.Amend):
+                    self._amend(operation)
+            self.done = [(operation, self._latest(entry)) for operation, entry in self.done]
         self._writes = {id: self._to_write(id) for id in pacer.paced(self.changed)}
 
     @property
@@ -60,7 +72,7 @@ class Commit:
     def needs_embedder(self) -> bool:
         """Whether it has vectors to make, or brings those of a working memory."""
         return any(
-            id in self.snapshot.scratch or entry.vectors is None
+            id in self.snapshot.scratch or entry.vectors is None or len(entry.vectors) < len(entry.parts)
             for id, writes in self._writes.items()
             for entry in writes
             if not entry.row
@@ -145,9 +157,7 @@ class Commit:
             case ops.Revise(id, given):
                 self._put(id, revisions.updated(self._require(id), given, next(self._seqs), now, settings))
             case ops.Rewrite(id, text) if versions := self._get(id):
-                self._put(id, (replace(versions[-1], text=text, stale=()),))
-            case ops.Mark(id, marks) if versions := self._get(id):
-                self._put(id, tuple(replace(version, **marks) for version in versions))
+                self._put(id, (replace(versions[-1], text=text, stale=(), mentions=None, spans=()),))
             case ops.Merge(imported):
                 before = self._get(id := imported[-1].id)
                 if (versions := revisions.merged(before, imported, now, settings)) is before:
@@ -163,6 +173,34 @@ class Commit:
             case _:
                 return None
         return self._stored(id)[-1]
+
+    def _learn(self, vectorizer: Callable[[], Vectorizer]) -> None:
+        reads_all = ops.Read() in self.operations[:1]
+        if reads_all or any(
+            versions and learning.is_unread(versions[-1]) for versions in self.changed.values()
+        ):
+            told = (each for each in self.operations if isinstance(each, ops.Remember))
+            befores = {each.note.id: each.before for each in told if each.note.id and each.before is not None}
+            for id, versions in learning.taken_in(
+                self.snapshot, self.changed, befores, vectorizer(), reads_all
+            ).items():
+                self._put(id, versions)
+
+    def _amend(self, operation: ops.Amend) -> None:
+        if not (before := self._get(id := operation.id)):
+            return
+        after = operation.change(before)
+        if after and after[-1].holds != before[-1].holds:  # which may change when it expires
+            after = rules.moved(after, after[-1].tier, self._now, self._settings)
+        self._put(id, after)
+        self.done.append((operation, (after or before)[-1]))
+        if before[-1].holds or (after and after[-1].holds):
+            rest = rest_of(after)
+            self._put(rest_id(id), rest and rules.moved(rest, rest[-1].tier, self._now, self._settings))
+
+    def _latest(self, entry: Entry) -> Entry:
+        versions = self.changed.get(entry.id)
+        return versions[-1] if versions and versions[-1].seq == entry.seq else entry
 
     def _consolidate(self) -> None:
         snapshot, contents = self.snapshot, self.snapshot.contents
@@ -249,21 +287,18 @@ class Commit:
                 entry = entry if entry.row == old.row else replace(entry, row=old.row)
             elif old and (old.text, old.speaker) == (entry.text, entry.speaker):
                 vectors = contents.vectors(old) if old.vectors is None else old.vectors
-                statements = (
-                    old.statements if (old.role, old.by_model) == (entry.role, entry.by_model) else None
-                )
+                kept = len(old.parts if _noticed(old) == _noticed(entry) else old.spans)
                 entry = replace(
-                    entry,
-                    statements=statements,
-                    statement_vectors=old.statement_vectors if statements else None,
+                    entry, row="", spans=old.spans, vectors=None if vectors is None else vectors[:kept]
                 )
-                entry = replace(entry, row="", spans=old.spans, vectors=vectors)
             elif entry.spans or entry.row:
-                entry = replace(
-                    entry, row="", spans=(), vectors=None, statements=None, statement_vectors=None
-                )
+                entry = replace(entry, row="", spans=(), vectors=None)
             writes.append(entry)
         return writes
+
+
+def _noticed(entry: Entry) -> list[Statement]:
+    return [mention.said for mention in entry.mentions or () if mention.noticed]
 
 
 def _saying(versions: Versions) -> tuple[int, int]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tiered_memory.entry import FOREVER, Entry, Vectors, Versions
 from tiered_memory.filters import Filter
+from tiered_memory.profile.profile import Profile
 from tiered_memory.recall.index import ScopeIndex
 from tiered_memory.records import Origin, Tier
 from tiered_memory.store.codec import Version
@@ -38,13 +39,20 @@ class Contents:
     unindexed: Mapping[str, Versions] = field(default_factory=dict)  # what the index has instead
     loose: Mapping[tuple[str, int], Vectors | None] = field(default_factory=dict)  # vectors that it lacks
     loose_bytes: int = 0
-    unnoticed: frozenset[str] = frozenset()  # indexed by an object that notices no facts
-    unsaved: frozenset[str] = frozenset()  # whose rows lack vectors or statements that we have since made
+    unsaved: frozenset[str] = frozenset()  # whose rows lack vectors that we have since made
     _timelines: dict[Kind, list[Entry]] = field(default_factory=dict)
+    _profile: list[Profile] = field(default_factory=list)  # once it has been asked for
 
     @property
     def nbytes(self) -> int:
-        return self.index.nbytes + self.loose_bytes + _MEMORY_BYTES * (len(self.memories) + 4)
+        tables = _MEMORY_BYTES * (len(self.memories) + 4) + sum(profile.nbytes for profile in self._profile)
+        return self.index.nbytes + self.loose_bytes + tables
+
+    @property
+    def profile(self) -> Profile:
+        if not self._profile:
+            self._profile[:] = [Profile().changed(((), own) for own in pacer.paced(self.memories.values()))]
+        return self._profile[0]
 
     def lacks(self, ledger: Ledger) -> list[str]:
         """The rows that must be fetched to bring these contents up to a later ledger."""
@@ -96,23 +104,18 @@ class Contents:
             loose_bytes=size,
             unsaved=self.unsaved.difference(saved),
             _timelines=self._timelines_after(ids, memories),
+            _profile=[p.changed((self.memories.get(id, ()), after[id]) for id in ids) for p in self._profile],
         )
 
-    def is_searchable(self, *, notices: bool) -> bool:
-        return not self.unindexed and not (notices and self.unnoticed)
-
-    def searchable(self, complete: Callable[[list[Entry]], list[Entry]], *, notices: bool) -> "Contents":
-        """With the index up to date. `complete` makes the vectors or statements that rows lack."""
-        ids = [id for id in {**self.unindexed, **dict.fromkeys(self.unnoticed)} if id in self.memories]
-        unnoticed = {id for id in ids if any(map(_is_unnoticed, self.memories[id]))}
+    def searchable(self, complete: Callable[[list[Entry]], list[Entry]]) -> "Contents":
+        """With the index up to date. `complete` makes the vectors that rows have lost."""
+        ids = [id for id in self.unindexed if id in self.memories]
         lost = {key for key, vectors in self.loose.items() if vectors is None}
-        wanting = {id for id in ids if any(v.key in lost for v in self.memories[id])} if lost else set()
-        contents = self._completed(wanting | unnoticed if notices else wanting, complete)
-        index = contents._index_of(ids if notices or wanting else [id for id in ids if id in self.unindexed])
-        unnoticed = set() if notices else unnoticed
-        return replace(
-            contents, index=index, unindexed={}, loose={}, loose_bytes=0, unnoticed=frozenset(unnoticed)
-        )
+        wanting = [entry for id in ids for entry in self.memories[id] if entry.key in lost] if lost else []
+        made = {entry.key: entry.vectors for entry in complete(wanting)} if wanting else {}
+        index = replace(self, loose={**self.loose, **made})._index_of(ids) if made else self._index_of(ids)
+        unsaved = self.unsaved.union(entry.id for entry in wanting)
+        return replace(self, index=index, unindexed={}, loose={}, loose_bytes=0, unsaved=unsaved)
 
     def caught_up_with(self, later: "Contents") -> "Contents":
         """Later contents with our index, which was built while they were written."""
@@ -142,24 +145,6 @@ class Contents:
     @once
     def _by_expiry(self) -> list[tuple[int, str]]:
         return sorted((end, id) for id, v in self.memories.items() if (end := v[-1].expires_at) is not None)
-
-    def _completed(self, ids: set[str], complete: Callable[[list[Entry]], list[Entry]]) -> "Contents":
-        if not ids:
-            return self
-        bare = [entry for id in ids for entry in self.memories[id]]
-        whole = {e.key: e for e in complete([replace(entry, vectors=self.vectors(entry)) for entry in bare])}
-
-        def noticed(entry: Entry) -> Entry:
-            found = whole[entry.key]
-            return replace(entry, statements=found.statements, statement_vectors=found.statement_vectors)
-
-        return replace(
-            self,
-            memories={**self.memories, **{id: tuple(map(noticed, self.memories[id])) for id in ids}},
-            loose={**self.loose, **{key: entry.vectors for key, entry in whole.items()}},
-            unsaved=self.unsaved | ids,
-            _timelines={},
-        )
 
     def _index_of(self, ids: Iterable[str]) -> ScopeIndex:
         removes = {entry.key for versions in self.unindexed.values() for entry in versions}
@@ -229,11 +214,3 @@ def in_time(entry: Entry) -> tuple[int, int, str]:
 
 def first_seq(versions: Versions) -> int:
     return versions[0].seq
-
-
-def _is_unnoticed(entry: Entry) -> bool:
-    return (
-        entry.statements is None
-        and entry.tier not in (Tier.SEMANTIC, Tier.PROCEDURAL)
-        and entry.voice == "user"
-    )

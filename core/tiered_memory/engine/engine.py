@@ -5,6 +5,7 @@ import os
 import random
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from datetime import datetime, tzinfo
 from functools import partial
 from typing import Any, Final, TypeAlias
 
+from tiered_memory.engine import learning
 from tiered_memory.engine import operations as ops
 from tiered_memory.engine.chats import LearningQueue, Transcripts
 from tiered_memory.engine.commit import Commit
@@ -19,15 +21,17 @@ from tiered_memory.engine.contents import Contents
 from tiered_memory.engine.scope import Scope, Scratch
 from tiered_memory.engine.snapshot import Snapshot, Use
 from tiered_memory.engine.stores import open_stores
-from tiered_memory.engine.vectorizer import Vectorizer
+from tiered_memory.engine.vectorizer import Vectorizer, reads_notes
 from tiered_memory.entry import Address, Entry, to_micros, utc_offset
 from tiered_memory.errors import EmbedderMismatchError, InvalidInputError, MemoryNotFoundError, StorageError
 from tiered_memory.events import Event, EventKind
 from tiered_memory.filters import Filter
-from tiered_memory.models.embedder import Embedder, same_embedder
+from tiered_memory.models.embedder import Embedder, as_embedder, same_embedder
+from tiered_memory.models.hub import EARLIER_DEFAULT
 from tiered_memory.models.reranker import Reranker
 from tiered_memory.models.tokens import TokenCounter
 from tiered_memory.notes import BeforeWrite
+from tiered_memory.reading.checked import CheckedReader
 from tiered_memory.records import Tier
 from tiered_memory.settings import Settings
 from tiered_memory.store.backend import Sent
@@ -47,6 +51,7 @@ _THREADS_WAIT: Final = 2  # losses, after which other threads wait while we plan
 _WORKERS_WAIT: Final = 3.0  # seconds of losing, after which other workers are asked to
 _LONGEST_WAIT: Final = 10.0
 _LONGEST_BACKOFF: Final = 1.0
+_REPORTED: Final[Sequence[EventKind]] = ("forget", "remember", "withhold")
 _OVERDUE: Final = 8  # times the length at which consolidation would have shortened a log
 
 
@@ -58,6 +63,8 @@ class Options:
     default_tier: Tier
     settings: Settings
     embedder: Embedder
+    embedder_is_chosen: bool
+    reader: CheckedReader
     reranker: Reranker | None
     count_tokens: TokenCounter
     clock: Callable[[], datetime]
@@ -100,6 +107,17 @@ class Engine:
         """A `fresh` one holds every write that had returned, in any worker, before the call."""
         pacer.note_read()
         return self._snapshot(self.store.scope(address), self.now(), fresh=fresh)
+
+    def known(self, address: Address, snapshot: Snapshot | None = None, *, in_chat: bool = False) -> Snapshot:
+        """A snapshot whose profile is whole: what was stored without a reading is read now, once."""
+        snapshot = snapshot or self.snapshot(address)
+        notes = (in_chat and self.settings.notice_facts) or reads_notes(
+            self.check_embedder_of(snapshot), self.options.reader
+        )
+        if not learning.unread(snapshot.profile, self.settings, notes=notes):
+            return snapshot
+        self.apply(address, [ops.Read()])
+        return self.snapshot(address)
 
     def scopes(self, prefix: str = "") -> list[str]:
         """The names that start with `prefix`, sorted. Some may hold only expired memories."""
@@ -155,14 +173,12 @@ class Engine:
                 logger.warning("Embedding %d memories again, whose vectors Chroma lacks.", lost)
             return self.vectorizer(contents.ledger.generation).completed(entries)
 
-        if (
-            indexed := scope.searchable(contents, complete, notices=self.settings.notice_facts)
-        ) is not contents:
+        if (indexed := scope.searchable(contents, complete)) is not contents:
             self.store.keep(scope)
         return indexed
 
     def _reembedded(self, scope: Scope, held: Scratch) -> Scratch:
-        vectorizer = Vectorizer(self.options.embedder, notices=self.settings.notice_facts)
+        vectorizer = Vectorizer(self.options.embedder, self.options.reader)
         memories = {id: tuple(vectorizer.afresh(versions)) for id, versions in held.memories.items()}
         scope.replace_scratch(self._owner, held, new := Scratch(memories, held.cleared, vectorizer.embedder))
         return new
@@ -197,18 +213,14 @@ class Engine:
         finally:
             scope.is_untidy |= bool(sent)
             self.store.keep(scope)
-        written = [
-            entry.id
-            for op, entry in commit.done
-            if isinstance(op, ops.Remember | ops.Revise | ops.Rewrite | ops.Merge)
-        ]
-        deleted = [entry.id for op, entry in commit.done if isinstance(op, ops.Delete)]
+        done: dict[EventKind | None, list[str]] = defaultdict(list)
+        for operation, entry in commit.done:
+            done[_event(operation)].append(entry.id)
         self.report("promote", address, [move.id for move in commit.moves.promoted], started, if_any=True)
         self.report("expire", address, [move.id for move in commit.moves.expired], started, if_any=True)
-        self.report(
-            "forget", address, deleted + [move.id for move in commit.moves.evicted], started, if_any=True
-        )
-        self.report("remember", address, written, started, if_any=True)
+        done["forget"] += [move.id for move in commit.moves.evicted]
+        for kind in _REPORTED:
+            self.report(kind, address, list(dict.fromkeys(done[kind])), started, if_any=True)
         self._bound_scratch(scope, commit)
         return commit
 
@@ -224,17 +236,21 @@ class Engine:
 
         @unforked
         def attempt(*, fresh: bool) -> Commit | None:
-            nonlocal vectorizer
             snapshot = self._snapshot(scope, to_micros(clock), fresh=fresh)
             operations = plan(snapshot) if callable(plan) else plan
-            commit = Commit(snapshot, operations, self.options.default_tier, utc_offset(clock))
+            generation = snapshot.contents.ledger.generation
+
+            def models() -> Vectorizer:
+                nonlocal vectorizer
+                return (vectorizer := self.vectorizer(generation, vectorizer))
+
+            commit = Commit(snapshot, operations, self.options.default_tier, utc_offset(clock), models)
             if not (fresh or commit.is_stored):
                 return None
             if commit.needs_embedder:
-                vectorizer = self.vectorizer(generation := snapshot.contents.ledger.generation, vectorizer)
-                if snapshot.embedder not in (None, vectorizer.embedder):
+                if snapshot.embedder not in (None, models().embedder):
                     return None
-                commit.complete(vectorizer)
+                commit.complete(models())
                 if shared or commit.is_stored:
                     self.embedder(generation, record=True)
             return commit if scope.commit(commit, self._owner, sent, advance) else None
@@ -297,7 +313,8 @@ class Engine:
             theirs = control.embedder(generation, first=EmbedderMark(given.name, given.fingerprint()))
         if theirs is None:
             return self.options.embedder
-        for embedder in reversed(self.embedders):
+        keeps = theirs.name == EARLIER_DEFAULT and not self.options.embedder_is_chosen
+        for embedder in [as_embedder(theirs.name)] if keeps else reversed(self.embedders):
             if same_embedder(embedder.fingerprint(), theirs.fingerprint):
                 if generation == self.store.backend.manifest.generation:
                     self.options.embedder, self._recognised = embedder, (generation, embedder)
@@ -316,7 +333,7 @@ class Engine:
         embedder = self.options.embedder if generation is None else self.embedder(generation)
         if earlier and earlier.embedder is embedder:
             return earlier
-        return Vectorizer(embedder, notices=self.settings.notice_facts)
+        return Vectorizer(embedder, self.options.reader)
 
     def check_embedder_of(self, snapshot: Snapshot) -> Embedder:
         """The embedder whose vectors compare with the snapshot's. Raises if we were given another."""
@@ -348,4 +365,10 @@ def _wipes(operation: ops.Operation) -> bool:
 
 
 def _erases(operation: ops.Operation) -> bool:
-    return isinstance(operation, ops.Delete | ops.Clear | ops.Rewrite)
+    return isinstance(operation, ops.Clear | ops.Rewrite) or _event(operation) == "forget"
+
+
+def _event(operation: ops.Operation) -> EventKind | None:
+    if isinstance(operation, ops.Amend | ops.Promote):
+        return getattr(operation, "event", None)
+    return "forget" if isinstance(operation, ops.Delete) else "remember"

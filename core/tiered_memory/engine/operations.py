@@ -1,10 +1,11 @@
 """What can be done to a scope, as data. A commit applies a list of these: all of them show, or none."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypedDict
 
-from tiered_memory.entry import Role, Stale, Versions
+from tiered_memory.entry import Hold, Role, Versions
+from tiered_memory.events import EventKind
 from tiered_memory.filters import Filter
 from tiered_memory.notes import Episode, Note
 
@@ -16,7 +17,7 @@ class Marks(TypedDict, total=False):
     by_model: bool
     source: str | None
     withheld: bool
-    stale: tuple[Stale, ...]
+    holds: tuple[Hold, ...]
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Remember:
     note: Note
     episode: Episode | None = None
     marks: Marks = field(default_factory=Marks)
+    before: str | None = None  # what a message answers, if that may not be stored
 
 
 @dataclass(frozen=True)
@@ -38,18 +40,24 @@ class Revise:
 
 @dataclass(frozen=True)
 class Rewrite:
-    """Replace a memory's words and keep no trace of the old ones. It keeps its place in its chat."""
+    """Replace a memory's words and facts, with no trace of the old ones. It keeps its place in its chat."""
 
     id: str
     text: str
 
 
 @dataclass(frozen=True)
-class Mark:
-    """Set marks on every version of a memory."""
+class Amend:
+    """Change a memory's versions as the profile says. It comes last, once the commit's new words are read."""
 
     id: str
-    marks: Marks
+    change: Callable[[Versions], Versions]
+    event: EventKind
+
+
+@dataclass(frozen=True)
+class Read:
+    """Read the memories that were stored without a reading."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +135,6 @@ class IfNotCleared:
     since: Hashable
 
 
-Edit: TypeAlias = Remember | Revise | Rewrite | Mark | Merge | Promote | Delete
+Edit: TypeAlias = Remember | Revise | Rewrite | Merge | Promote | Delete
 Guard: TypeAlias = IfAbsent | IfPresent | IfVersion | IfNotCleared
-Operation: TypeAlias = Edit | EndSession | Clear | Consolidate | Retire | Guard
+Operation: TypeAlias = Edit | Amend | Read | EndSession | Clear | Consolidate | Retire | Guard

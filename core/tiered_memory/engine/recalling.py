@@ -9,8 +9,8 @@ from typing import Any
 
 from tiered_memory.engine import Engine, Snapshot
 from tiered_memory.engine.snapshot import Use
-from tiered_memory.entry import Address, Entry, to_datetime
-from tiered_memory.facts.profile import Profile
+from tiered_memory.engine.vectorizer import reads_notes
+from tiered_memory.entry import FOREVER, Address, Entry, to_datetime
 from tiered_memory.filters import Filter
 from tiered_memory.recall import query as reading
 from tiered_memory.recall import search, weights
@@ -34,14 +34,19 @@ class Query:
     session: str | None = None  # a conversation does not see other sessions' scratch
     shared: Sequence[str] = ()  # further scopes, which are only read
     timezone: tzinfo | None = None  # None leaves it to the store
+    notice: str = ""  # what the model is told of a request to forget
+    going: Collection[str] = ()  # and the ids of what that takes
 
 
 @unforked
 def recall(
     engine: Engine, query: Query, k: int, *, count_use: bool = True, snapshot: Snapshot | None = None
 ) -> list[Hit]:
-    started, snapshot = time.perf_counter(), snapshot or engine.snapshot(query.address)
-    matches = search.best(*_prepare(engine, snapshot, query), k)
+    started, snapshot = (
+        time.perf_counter(),
+        engine.known(query.address, snapshot, in_chat=query.session is not None),
+    )
+    matches = search.best(*prepare(engine, snapshot, query), k)
     uses = _count_uses(engine, snapshot, matches, started) if count_use else {}
     return Hits(_hits(matches, query.address.scope, uses), scope_is_empty=snapshot.is_empty and not matches)
 
@@ -51,8 +56,11 @@ def context(
     engine: Engine, query: Query, budget: int, k: int | None, snapshot: Snapshot | None = None
 ) -> Context:
     """A caller that has just read the scope gives its `snapshot`, which saves a request to a server."""
-    started, snapshot = time.perf_counter(), snapshot or engine.snapshot(query.address)
-    block, _ = search.fit(*_prepare(engine, snapshot, query), budget, engine.options.count_tokens)
+    started, snapshot = (
+        time.perf_counter(),
+        engine.known(query.address, snapshot, in_chat=query.session is not None),
+    )
+    block, _ = search.fit(*prepare(engine, snapshot, query), budget, engine.options.count_tokens)
     block = _limited(block, k, budget)
     uses = _count_uses(engine, snapshot, block.matches, started, block.tokens)
     return _context(block, query.address.scope, uses, snapshot.is_empty, budget)
@@ -60,8 +68,8 @@ def context(
 
 @unforked
 def explain(engine: Engine, query: Query, budget: int, k: int | None) -> Explanation:
-    snapshot, scope = engine.snapshot(query.address), query.address.scope
-    block, selection = search.fit(*_prepare(engine, snapshot, query), budget, engine.options.count_tokens)
+    snapshot, scope = engine.known(query.address), query.address.scope
+    block, selection = search.fit(*prepare(engine, snapshot, query), budget, engine.options.count_tokens)
     block = _limited(block, k, budget)
     misses = [
         Miss(**_fields(match, scope), reason=reason)
@@ -88,17 +96,13 @@ def rank(
         if accept is not None:
             for row in source.allowed.nonzero()[0].tolist():
                 source.allowed[row] = accept(source.index.entry_at(row))
+        source.current[:] = source.allowed
         sources.append(source)
     matches = search.in_order(sources, _search(engine, snapshots[0], query), k)
     return [
         Hit(**_fields(replace(match, shared=None), snapshots[int(match.shared or 0)].address.scope))
         for match in matches
     ]
-
-
-@unforked
-def profile_of(engine: Engine, snapshot: Snapshot) -> Profile:
-    return snapshot.index.profile(engine.options.embedder, noticed=engine.settings.notice_facts)
 
 
 def _search(engine: Engine, snapshot: Snapshot, query: Query) -> Search:
@@ -109,29 +113,50 @@ def _search(engine: Engine, snapshot: Snapshot, query: Query) -> Search:
         query.text,
         query.lead_up,
         embedder=options.embedder,
-        profile=profile_of(engine, snapshot),
+        reader=options.reader if _knows_subjects(engine, snapshot, query) else None,
+        profile=snapshot.profile,
         now=now,
         weights=fitted,
     )
-    limits = query.threshold, query.as_of, query.session
-    return Search(question, calendar, fitted, *limits, options.reranker, engine.settings.redact_secrets)
+    return Search(
+        question,
+        calendar,
+        fitted,
+        query.threshold,
+        query.as_of,
+        query.session,
+        options.reranker,
+        engine.settings,
+        query.notice,
+    )
 
 
-def _prepare(engine: Engine, snapshot: Snapshot, query: Query) -> tuple[Scopes, Search]:
+def _knows_subjects(engine: Engine, snapshot: Snapshot, query: Query) -> bool:
+    has_chat = engine.settings.notice_facts and (query.session is not None or bool(snapshot.profile.chat))
+    return has_chat or reads_notes(engine.options.embedder, engine.options.reader)
+
+
+def prepare(engine: Engine, snapshot: Snapshot, query: Query) -> tuple[Scopes, Search]:
     names = [name for name in dict.fromkeys(query.shared) if name != query.address.scope]
     shared = [
         _source(engine, engine.snapshot(query.address._replace(scope=name)), query, name) for name in names
     ]
     everything = own = _source(engine, snapshot, query)
     if query.hidden:
-        own = replace(own, allowed=own.allowed & own.index.select(Filter(), query.as_of, query.hidden))
+        unseen = own.index.select(Filter(), query.as_of, query.hidden)
+        own = replace(own, allowed=own.allowed & unseen, current=own.current & unseen)
     return Scopes(own, shared, _scratch(snapshot, query), everything), _search(engine, snapshot, query)
 
 
 def _source(engine: Engine, snapshot: Snapshot, query: Query, shared: str | None = None) -> Source:
     engine.check_embedder_of(snapshot)
-    allowed = snapshot.index.select(query.filter, query.as_of, snapshot.expired())
-    return Source(snapshot.index, profile_of(engine, snapshot), allowed, shared)
+    allowed = snapshot.index.select(
+        query.filter, query.as_of, [*snapshot.expired(), *(query.going if shared is None else ())]
+    )
+    columns = snapshot.index.columns
+    current = allowed & (columns.ended_at > (FOREVER - 1 if query.as_of is None else query.as_of))
+    current = current if engine.settings.notice_facts else current & ~columns.noticed
+    return Source(snapshot.index, snapshot.profile, allowed, current, shared)
 
 
 def _scratch(snapshot: Snapshot, query: Query) -> list[Entry]:
@@ -139,7 +164,12 @@ def _scratch(snapshot: Snapshot, query: Query) -> list[Entry]:
     found = []
     for id, versions in snapshot.scratch.items():
         held = [v for v in versions if query.as_of is None or v.valid_from <= query.as_of]
-        if held and id not in query.hidden and snapshot.get(id) and not versions[-1].withheld:
+        if (
+            held
+            and id not in (*query.hidden, *query.going)
+            and snapshot.get(id)
+            and not versions[-1].withheld
+        ):
             found.append(held[-1])
     return [
         e

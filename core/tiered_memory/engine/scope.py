@@ -88,14 +88,12 @@ class Scope:
             if self.scratch.get(owner) is old:
                 self.scratch[owner] = new
 
-    def searchable(
-        self, contents: Contents, complete: Callable[[list[Entry]], list[Entry]], *, notices: bool
-    ) -> Contents:
+    def searchable(self, contents: Contents, complete: Callable[[list[Entry]], list[Entry]]) -> Contents:
         """Index the contents under no lock, and keep the index for later snapshots."""
         for ready in contents, self._contents:
-            if ready and ready.ledger is contents.ledger and ready.is_searchable(notices=notices):
+            if ready and ready.ledger is contents.ledger and not ready.unindexed:
                 return ready
-        indexed = contents.searchable(complete, notices=notices)
+        indexed = contents.searchable(complete)
         with self._lock:
             current = self._contents
             if current and current.index is contents.index and current.ledger.follows(contents.ledger):

@@ -12,6 +12,7 @@ from tiered_memory.engine.contents import Contents, first_seq, in_time
 from tiered_memory.entry import FOREVER, Address, Entry, Vectors, Versions
 from tiered_memory.filters import Filter
 from tiered_memory.models.embedder import Embedder
+from tiered_memory.profile.profile import Profile
 from tiered_memory.recall.index import ScopeIndex
 from tiered_memory.records import Tier
 from tiered_memory.settings import Settings
@@ -49,6 +50,10 @@ class Snapshot:
         if not self._index:
             self._index.append(self.searchable(self.contents).index)
         return self._index[0]
+
+    @property
+    def profile(self) -> Profile:
+        return self.contents.profile
 
     @property
     def is_empty(self) -> bool:

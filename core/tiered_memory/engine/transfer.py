@@ -19,7 +19,7 @@ from tiered_memory.arguments import Count, Fraction, JsonObject, Moment, Name, T
 from tiered_memory.engine import browsing
 from tiered_memory.engine.engine import Engine
 from tiered_memory.engine.operations import Merge
-from tiered_memory.entry import Address, Entry, Role, Stale, Versions, to_datetime, to_micros
+from tiered_memory.entry import Address, Entry, Hold, Mention, Role, Stale, Versions, to_datetime, to_micros
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.notes import BeforeWrite, Episode, Note, screen, screen_episode
 from tiered_memory.records import AllScopes, Tier
@@ -57,13 +57,18 @@ class _Version(BaseModel):
     expires_at: Moment | None
     ttl_ends_at: Moment | None
     seq: Annotated[int, Field(ge=0, lt=2**62)]
-    # Since format 2. Noticed statements are left out like vectors, and for the same reason.
+    # Since format 2.
     role: Role | None = None
     by_model: bool = False
     withheld: bool = False
     source: Name | None = None
     offset: Annotated[int, Field(gt=-24 * 60, lt=24 * 60)] = 0
-    stale: list[tuple[Count, Count, Moment]] = []
+    stale: list[
+        tuple[Count, Count, Moment] | tuple[Count, Count, Moment, str | None, str | None, tuple[str, ...]]
+    ] = []
+    # Since format 3.
+    holds: tuple[Hold, ...] = ()
+    mentions: tuple[Mention, ...] | None = None
 
 
 class _Header(BaseModel):
@@ -131,7 +136,7 @@ def _store(engine: Engine, batch: list[tuple[Address, Versions]]) -> int:
 def _fields(entry: Entry) -> dict[str, Any]:
     fields = {name: getattr(entry, name) for name in _Version.model_fields}
     fields |= {name: to_datetime(fields[name]).isoformat() for name in _TIMES if fields[name] is not None}
-    fields["stale"] = [(start, end, to_datetime(since).isoformat()) for start, end, since in entry.stale]
+    fields["stale"] = [stale._replace(since=to_datetime(stale.since).isoformat()) for stale in entry.stale]  # type: ignore[arg-type]
     return fields | {"metadata": json.loads(entry.metadata), "episode": json.loads(entry.episode or "null")}
 
 
@@ -169,8 +174,11 @@ def _entry(line: _Line, version: _Version, hook: BeforeWrite | None, label: str)
     fields |= {name: to_micros(fields[name]) for name in _TIMES if fields[name] is not None}
     fields["metadata"] = json.dumps(fields["metadata"], separators=(",", ":"))
     fields["episode"] = fields["episode"] and fields["episode"].model_dump_json()
-    stale = version.stale if fields["text"] == version.text else ()  # they are offsets in the text
-    fields["stale"] = tuple(Stale(start, end, to_micros(since)) for start, end, since in stale)
+    fields["stale"] = tuple(Stale(*stale[:2], to_micros(stale[2]), *stale[3:]) for stale in version.stale)
+    if fields["text"] != version.text:  # they are offsets in the text, which is read again
+        fields |= {"stale": (), "mentions": None}
+    elif not all(0 <= m.said.start < m.said.end <= len(version.text) for m in version.mentions or ()):
+        raise InvalidInputError(f"{label} has a fact that lies outside its text")
     entry = Entry(id=line.id, spans=(), **fields)
     return format_1.upgraded(entry) if line.format == 1 else entry
 

@@ -105,13 +105,13 @@ def reembed(engine: Engine, embedder: Embedder, *, progress: bool) -> int:
         if (begun := backend.control.embedder(generation))
         and same_embedder(begun.fingerprint, mark.fingerprint)
     ]
-    notices = engine.settings.notice_facts
+    reader = engine.options.reader
     with engine.upkeep, tqdm(desc="Embedding", unit="memory", disable=not progress) as bar:
         given = engine.embedders
         engine.embedders = [given[0], embedder]  # other threads may meet the new generation before we return
         try:
             count = Rebuild(
-                backend, bar, mark, lambda some: Vectorizer(embedder, notices=notices).afresh(some), reusable
+                backend, bar, mark, lambda some: Vectorizer(embedder, reader).afresh(some), reusable
             ).run()
             given = [embedder]
         finally:

@@ -1,90 +1,99 @@
-"""Giving entries what only a model can: the vectors of their passages, and their noticed statements."""
+"""Giving entries the vectors of their passages and facts, and keeping what the reader said of them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Final, TypeAlias
+from functools import cache
+from types import SimpleNamespace
+from typing import Final, cast
 
 import numpy as np
 from tqdm import tqdm
 
-from tiered_memory.entry import Entry, Span, Statement, Vectors
-from tiered_memory.facts import noticing
-from tiered_memory.models.embedder import Embedder
+from tiered_memory.entry import Entry, Mention, Span, Vectors, voice_of
+from tiered_memory.models.embedder import DEFAULT_MODEL, Embedder
+from tiered_memory.notes import Note
+from tiered_memory.profile.known import Telling
+from tiered_memory.reading.checked import CheckedReader
+from tiered_memory.reading.reader import Reader
 from tiered_memory.text.passages import passage_texts, split
-from tiered_memory.threads import pacer, unforked
+from tiered_memory.text.quoting import body_start
+from tiered_memory.threads import pacer
 
 _STEP: Final = 96
 
-_Noticed: TypeAlias = tuple[tuple[Statement, ...] | None, Vectors | None]
+
+def reads_notes(embedder: Embedder, reader: CheckedReader) -> bool:
+    """A program with its own embedder must need no download until it reads a chat."""
+    return embedder.name == DEFAULT_MODEL or not reader.is_ours
 
 
 class Vectorizer:
-    """Lives for one call, and asks the model about each text once, however often the call is planned."""
+    """Lives for one call, and asks the models about each text once, however often the call is planned."""
 
-    def __init__(self, embedder: Embedder, *, notices: bool) -> None:
-        self.embedder, self._notices = embedder, notices
-        self._spans: dict[str, tuple[Span, ...]] = {}
+    def __init__(self, embedder: Embedder, reader: CheckedReader) -> None:
+        self.embedder, self.reads_notes = embedder, reads_notes(embedder, reader)
+        answers = {name: cache(getattr(reader, name)) for name in ("read", "compare", "subjects")}
+        self.reader = cast(Reader, SimpleNamespace(**answers))
+        self._split = cache(_split)
         self._vectors: dict[str, Vectors] = {}
-        self._noticed: dict[tuple[object, ...], _Noticed] = {}
 
-    def prepare(self, said: Iterable[tuple[str, str | None]], *, progress: bool = False) -> None:
-        """Embed ahead of time, in full batches. `said` is pairs of a text and its speaker."""
-        passages = (passage_texts(text, speaker, self._split(text)) for text, speaker in pacer.paced(said))
-        self._embed([passage for own in passages for passage in own], progress)
+    def prepare(self, notes: Iterable[Note], *, progress: bool = False) -> None:
+        """Embed ahead of time, in full batches."""
+        passages, openings = [], set()
+        for note in pacer.paced(notes):
+            passages += (own := passage_texts(note.text, note.speaker, self._split(note.text, note.speaker)))
+            openings.update(own[: note.speaker is None and self.embedder.name == DEFAULT_MODEL])
+        steps = self._steps(passages)
+        for step in pacer.paced(tqdm(steps, desc="Embedding", unit="batch") if progress else steps):
+            self._embed(step)
+            for opening in openings.intersection(step):  # now, while the base model still has its pass
+                self.reader.subjects(opening)
 
-    @unforked
+    def vector(self, entry: Entry, mention: Mention) -> Vectors:
+        text = self._texts(replace(entry, mentions=(mention,)))[-1 if mention.noticed else 0]
+        self._embed([text])
+        return self._vectors[text]
+
     def completed(self, entries: Sequence[Entry]) -> list[Entry]:
-        """The entries with their vectors and statements. What they already have is kept."""
-        passages = [
-            passage_texts(entry.text, entry.speaker, self._spans_of(entry)) if entry.vectors is None else []
-            for entry in pacer.paced(entries)
+        """The entries with a vector for each part. Those that they already have are kept."""
+        held = [() if entry.vectors is None else entry.vectors for entry in entries]
+        lacking = [
+            self._texts(entry)[len(own) :] for entry, own in pacer.paced(zip(entries, held, strict=True))
         ]
-        self._embed([passage for own in passages for passage in own])
-        entries = [
+        self._embed([text for texts in lacking for text in texts])
+        return [
             replace(
-                entry, spans=self._spans_of(entry), vectors=np.array([self._vectors[text] for text in own])
+                entry,
+                spans=self._spans(entry),
+                vectors=np.array([*own, *map(self._vectors.__getitem__, texts)]),
             )
-            if own
+            if texts
             else entry
-            for entry, own in pacer.paced(zip(entries, passages, strict=True))
+            for entry, own, texts in pacer.paced(zip(entries, held, lacking, strict=True))
         ]
-        return self._with_statements(entries) if self._notices else entries
 
     def afresh(self, entries: Sequence[Entry]) -> list[Entry]:
         """The same, for entries whose vectors another embedder made."""
-        return self.completed(
-            [replace(entry, vectors=None, statements=None, statement_vectors=None) for entry in entries]
-        )
+        return self.completed([replace(entry, vectors=None) for entry in entries])
 
-    def _with_statements(self, entries: list[Entry]) -> list[Entry]:
-        new = {_said(e): e for e in entries if e.statements is None and _said(e) not in self._noticed}
-        pending = list(new.values())
-        for start in pacer.paced(range(0, len(pending), _STEP)):
-            for entry in noticing.notice(pending[start : start + _STEP], self.embedder):
-                self._noticed[_said(entry)] = entry.statements, entry.statement_vectors
-        return [
-            self._noticed_in(entry) if entry.statements is None else entry for entry in pacer.paced(entries)
-        ]
+    def _spans(self, entry: Entry) -> tuple[Span, ...]:
+        return entry.spans or self._split(entry.text, entry.speaker)
 
-    def _noticed_in(self, entry: Entry) -> Entry:
-        statements, vectors = self._noticed[_said(entry)]
-        return replace(entry, statements=statements, statement_vectors=vectors)
+    def _texts(self, entry: Entry) -> list[str]:
+        texts = passage_texts(entry.text, entry.speaker, self._spans(entry))
+        for fact in (Telling(entry, mention).text for mention in entry.mentions or () if mention.noticed):
+            texts += passage_texts(fact, entry.speaker, [(0, len(fact))])
+        return texts
 
-    def _spans_of(self, entry: Entry) -> tuple[Span, ...]:
-        return entry.spans or self._split(entry.text)
+    def _steps(self, texts: list[str]) -> list[list[str]]:
+        new = [text for text in dict.fromkeys(texts) if text not in self._vectors]
+        return [new[start : start + _STEP] for start in range(0, len(new), _STEP)]
 
-    def _split(self, text: str) -> tuple[Span, ...]:
-        if text not in self._spans:
-            self._spans[text] = split(text)
-        return self._spans[text]
-
-    def _embed(self, passages: list[str], progress: bool = False) -> None:
-        new = [passage for passage in dict.fromkeys(passages) if passage not in self._vectors]
-        steps = [new[start : start + _STEP] for start in range(0, len(new), _STEP)]
-        for step in pacer.paced(tqdm(steps, desc="Embedding", unit="batch") if progress else steps):
+    def _embed(self, texts: list[str]) -> None:
+        for step in pacer.paced(self._steps(texts)):
             self._vectors.update(zip(step, self.embedder.documents(step), strict=True))
 
 
-def _said(entry: Entry) -> tuple[object, ...]:
-    """All that decides an entry's statements."""
-    return entry.text, entry.speaker, entry.role, entry.by_model, entry.tier
+def _split(text: str, speaker: str | None) -> tuple[Span, ...]:
+    """A host's header would make all of a user's messages alike, so it is a passage of its own."""
+    return split(text, body_start(text) if voice_of(speaker) == "user" else 0)

@@ -23,7 +23,7 @@ def remember(
     if not notes:
         return []
     vectorizer = engine.vectorizer()
-    vectorizer.prepare([(note.text, note.speaker) for note in notes], progress=progress)
+    vectorizer.prepare(notes, progress=progress)
     positions = defaultdict(list)
     for position, note in enumerate(notes):
         positions[note.scope].append(position)

@@ -169,6 +169,7 @@ def _batches(memories: Iterable[Remember]) -> Iterator[dict[str | None, list[Rem
     """By scope, and small enough that their texts and vectors take little RAM."""
     batch: dict[str | None, list[Remember]] = defaultdict(list)
     count = characters = 0
+    before = ""
     for turn in chats.grouped(memories):
         batch[turn[0].note.scope] += turn
         count, characters = count + len(turn), characters + sum(len(each.note.text) for each in turn)
@@ -184,10 +185,13 @@ def _commit(engine: Engine, scope: str | None, memories: list[Remember]) -> list
     held = {str(m.note.id) for m in memories for e in snapshot.get(m.note.id or "")[-1:] if _is_settled(m, e)}
     operations: list[Operation] = []
     tier = None if engine.options.default_tier is Tier.SEMANTIC else Tier.SEMANTIC  # scratch would not last
+    before = ""
     for turn in chats.grouped(memory for memory in memories if memory.note.id not in held):
         said = [Said(memory.marks.get("role") or "assistant", memory.note.text) for memory in turn]
         is_chats = "role" in turn[0].marks or "by_model" in turn[0].marks
-        for memory, safe in zip(turn, without_secrets(engine, said) if is_chats else said, strict=True):
+        said = without_secrets(engine, said, before, (address, turn[0].note.session)) if is_chats else said
+        before = said[-1].text
+        for memory, safe in zip(turn, said, strict=True):
             note = memory.note.model_copy(update={"text": safe.text, "tier": memory.note.tier or tier})
             operations += [Delete(str(note.id))] if isinstance(memory, Overwrite) else []
             operations.append(Remember(note, marks=memory.marks))

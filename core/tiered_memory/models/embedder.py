@@ -14,7 +14,7 @@ import numpy as np
 
 from tiered_memory.entry import Vectors
 from tiered_memory.errors import InvalidInputError, ModelError
-from tiered_memory.models import hub, sentence
+from tiered_memory.models import encoder, hub, sentence
 from tiered_memory.models.calibration import Calibration
 from tiered_memory.models.hub import Lazy
 from tiered_memory.threads import unforked
@@ -178,6 +178,8 @@ def as_embedder(source: "EmbedderLike | None") -> Embedder:
 def _named(name: str) -> Embedder:
     if not name.strip():
         raise InvalidInputError("embedder is blank. Pass a model name or a folder, or None for the default.")
+    if name == DEFAULT_MODEL:
+        return Embedder(name, lambda texts: [encoder.base().summary(text)[: encoder.WIDTH] for text in texts])
     model = Lazy(lambda: sentence.load(name))
     return Embedder(
         name, lambda texts: _each(model().document, texts), lambda text: model().query(text), math.inf

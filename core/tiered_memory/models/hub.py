@@ -1,6 +1,7 @@
 """Getting a model: its files, from a folder or the Hugging Face hub, and loading it once, on first use."""
 
 import json
+import os
 import threading
 import warnings
 from collections.abc import Callable
@@ -12,14 +13,22 @@ from tiered_memory.errors import ModelError
 
 T = TypeVar("T")
 
-DEFAULT_MODEL: Final = "Xenova/all-MiniLM-L6-v2"
-# Stored vectors and the shipped weights are fitted to these very files, whatever the hub serves later.
-DEFAULT_REVISION: Final = "751bff37182d3f1213fa05d7196b954e230abad9"
-_DEFAULT_FILES: Final = ("onnx/model_quantized.onnx", "config.json", "tokenizer.json")
+DEFAULT_MODEL: Final = "ibm-granite/granite-embedding-107m-multilingual"
+EARLIER_DEFAULT: Final = "Xenova/all-MiniLM-L6-v2"  # a store that it built keeps it
+FOLDER_VARIABLE: Final = "TIERED_MEMORY_MODEL"
 
 _ONNX: Final = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 SAFETENSORS: Final = "model.safetensors"
+SENTENCEPIECE: Final = "sentencepiece.bpe.model"
 POOLING: Final = "1_Pooling/config.json"
+# Stored vectors and the shipped weights are fitted to these very files, whatever the hub serves later.
+_PINNED: Final = {
+    DEFAULT_MODEL: ("d6cffd338414d6a1c1f5decfad5fec62eebc90d5", SAFETENSORS, SENTENCEPIECE),
+    EARLIER_DEFAULT: (
+        *("751bff37182d3f1213fa05d7196b954e230abad9", "onnx/model_quantized.onnx"),
+        *("config.json", "tokenizer.json"),
+    ),
+}
 _DECLARATIONS: Final = (
     "modules.json",
     "sentence_bert_config.json",
@@ -56,14 +65,19 @@ def model_folder(name: str, *, declarations: bool = True) -> Path:
         return folder
     if folder.is_absolute() or name.startswith("."):
         raise ModelError("there is no such folder")
-    if name == DEFAULT_MODEL:
-        return [_fetch(name, file, DEFAULT_REVISION) for file in _DEFAULT_FILES][-1].parent
+    if name in _PINNED:
+        revision, *files = _PINNED[name]
+        return [_fetch(name, file, revision) for file in files][-1].parent
     # Other libraries share the cache and fetch only what they need, so weights do not mean a whole model.
     folder = _fetch(name, "tokenizer.json", None).parent
     if weights_file(folder) and not _lacking(folder, declarations):
         return folder
     _complete(name, folder, declarations)
     return folder
+
+
+def base_folder() -> Path:
+    return model_folder(os.environ.get(FOLDER_VARIABLE) or DEFAULT_MODEL)
 
 
 def weights_file(folder: Path) -> Path | None:
@@ -116,7 +130,9 @@ def _complete(name: str, folder: Path, declarations: bool) -> None:
     try:
         info = HfApi(headers=_HEADERS).model_info(name, revision=folder.name, timeout=_LISTING_SECONDS)
     except Exception as error:  # the client's errors differ between its versions
-        return _do_without_the_hub(name, folder, error)
+        raise ModelError(
+            f"the hub's cache holds only part of it, and the rest could not be fetched: {error}"
+        ) from error
     offered = {file.rfilename for file in info.siblings or ()}
 
     for _ in ("modules.json", "and then the files of the modules that it names"):
@@ -135,15 +151,3 @@ def _complete(name: str, folder: Path, declarations: bool) -> None:
         ):  # in this order, so that weights are never without their data
             if file in offered:
                 _fetch(name, file, folder.name)
-
-
-def _do_without_the_hub(name: str, folder: Path, error: Exception) -> None:
-    """Our first release fetched all but the list of modules, and its users may be offline."""
-    weights = weights_file(folder)
-    if not weights or not ((folder / POOLING).is_file() or weights.suffix == ".onnx"):
-        raise ModelError(f"the hub's cache holds only part of it, and the rest could not be fetched: {error}")
-    warnings.warn(
-        f"The hub could not be asked whether the cached copy of {name} is whole ({type(error).__name__}), so "
-        "it is used as it is. Load it once with a connection to settle this.",
-        stacklevel=2,
-    )

@@ -88,7 +88,8 @@ def _tokenizer(file: Path, limit: int) -> Callable[..., Any]:
     return lambda *texts: tokenizer.encode(*texts)
 
 
-def _onnx(file: Path) -> _Network:
+def session(model: str | bytes, weights: Mapping[str, NDArray[Any]] | None = None) -> Any:
+    """An ONNX model from a file, or from the bytes of a graph and the `weights` that it lacks."""
     # onnxruntime reports to its makers unless this is set before it is imported.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
@@ -96,15 +97,22 @@ def _onnx(file: Path) -> _Network:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # more are slower for short texts on a busy machine
-    session = onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
-    inputs = [node.name for node in session.get_inputs()]
+    if weights:
+        values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, weights.values()))
+        options.add_external_initializers(list(weights), values)  # which it copies
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _onnx(file: Path) -> _Network:
+    network = session(str(file))
+    inputs = [node.name for node in network.get_inputs()]
     if unknown := set(inputs) - {"input_ids", "token_type_ids", "attention_mask"}:
         raise ModelError(f"its ONNX build needs the input {min(unknown)!r}, which we cannot give")
-    outputs = [session.get_outputs()[0].name]
+    outputs = [network.get_outputs()[0].name]
 
     def run(ids: NDArray[np.int64], type_ids: NDArray[np.int64]) -> Vectors:
         known = {"input_ids": ids, "token_type_ids": type_ids, "attention_mask": np.ones_like(ids)}
-        output: Vectors = session.run(outputs, {name: known[name][None] for name in inputs})[0][0]
+        output: Vectors = network.run(outputs, {name: known[name][None] for name in inputs})[0][0]
         return output
 
     return run

@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Final
 
 from tiered_memory.entry import Entry, Span
+from tiered_memory.threads import Latest
 
 MARKER: Final = "[secret]"
 
@@ -61,8 +62,7 @@ _ISSUERS: Final = {
     15: ("34", "37"),
     16: ("22", "23", "24", "25", "26", "27", "35", "4", "5", "6"),
 }
-_MOST_KNOWN: Final = 100_000
-_known: Final[dict[int, list[Span]]] = {}  # by the text's hash, so that a deleted text is not held on to
+_known: Final = Latest[list[Span]](100_000)
 
 
 def spans(text: str) -> list[Span]:
@@ -77,18 +77,17 @@ def spans(text: str) -> list[Span]:
 
 def redacted(text: str, also: Iterable[str] = ()) -> str:
     """With a marker for each secret, and for each of `also`, unless it is only part of a word or number."""
-    further = (span for secret in also if secret for span in _occurrences(text, secret))
+    further = (span for secret in also if secret for span in occurrences(text, secret))
     return _marked(text, _merged([*spans(text), *further]), (0, len(text)))
 
 
 def shown(entry: Entry, span: Span | None = None) -> str:
     """A stored text, or a span of it, for a model. Earlier releases stored a chat's secrets as typed."""
-    text, found = entry.text, None
-    if (entry.origin == "chat" or entry.voice == "tool") and (found := _known.get(hash(text))) is None:
-        if len(_known) >= _MOST_KNOWN:
-            _known.clear()
-        found = _known[hash(text)] = spans(text)
-    return _marked(text, found or (), span or (0, len(text)))
+    text, found = entry.text, list[Span]()
+    if entry.origin == "chat" or entry.voice == "tool":
+        read = [mention.said[:2] for mention in entry.mentions or () if mention.said.kind == "secret"]
+        found = _merged([*_known.kept(text, lambda: spans(text)), *read])
+    return _marked(text, found, span or (0, len(text)))
 
 
 @cache
@@ -133,7 +132,7 @@ def _passes_luhn(digits: str) -> bool:
     return sum(sum(divmod(int(digit) << at % 2, 10)) for at, digit in enumerate(reversed(digits))) % 10 == 0
 
 
-def _occurrences(text: str, secret: str) -> Iterator[Span]:
+def occurrences(text: str, secret: str) -> Iterator[Span]:
     end = 0
     while (start := text.find(secret, end)) >= 0:
         end = start + len(secret)

@@ -1,5 +1,6 @@
 """What a fact can be about: a narrow subject, which recall uses, within a plain topic, which people see."""
 
+from collections.abc import Mapping
 from typing import Final
 
 TOPICS: Final = {
@@ -20,3 +21,13 @@ TOPICS: Final = {
 }
 TOPIC_OF: Final = {subject: topic for topic, subjects in TOPICS.items() for subject in subjects}
 SUBJECTS: Final = tuple(TOPIC_OF)
+# These go only to a request that needs them.
+PRIVATE: Final = frozenset({*TOPICS["health"], "intimate", "money", "legal"})
+# To miss one of these can do harm, so they need the least to be shown, and the most to be ended.
+VITAL: Final = frozenset({"allergy", "medicine", "condition", "pregnancy"})
+
+
+def likeliest(chances: Mapping[str, float]) -> tuple[tuple[str, float], ...]:
+    """The two that are worth storing."""
+    best = sorted(chances, key=chances.__getitem__, reverse=True)[:2]
+    return tuple((subject, round(chances[subject], 2)) for subject in best if chances[subject] >= 0.05)

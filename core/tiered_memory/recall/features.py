@@ -8,14 +8,13 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from tiered_memory.entry import Vectors
-from tiered_memory.facts.nearby import Nearby
-from tiered_memory.facts.profile import Known, Profile
+from tiered_memory.profile.profile import Profile
+from tiered_memory.recall import discretion
 from tiered_memory.recall.index import NONE, Mask, Numbers, ScopeIndex
 from tiered_memory.recall.postings import term_keys
 from tiered_memory.recall.query import Question
@@ -24,6 +23,8 @@ from tiered_memory.text.dates import DAY
 
 _MOST_TERMS = 24  # of a long question, the rarest
 _RARE = 3  # the most passages that a rare term is in, plus one in a hundred
+_MOST_FACTS = 48
+_UNNEEDED = 0.01  # a chance of being needed that is as good as none
 _WEEK = 7 * DAY
 _ROW = {name: row for row, name in enumerate(FEATURES)}
 
@@ -35,6 +36,7 @@ class Source:
     index: ScopeIndex
     profile: Profile
     allowed: Mask  # the rows that the search may return
+    current: Mask  # and those of them whose words still hold
     shared: str | None = None  # its name, unless it is the user's own
 
 
@@ -43,15 +45,11 @@ class Shortlist:
     """One scope's candidates: passages, and then facts."""
 
     source: Source
-    rows: Numbers  # for a fact, that of the passage which holds it
-    facts: list[Known]
+    rows: Numbers  # a note may be both
+    passages: int
     vectors: Vectors  # of the rows
     features: Vectors  # by feature, then by candidate
     complete: bool  # no passage was left out
-
-    @property
-    def passages(self) -> int:
-        return len(self.rows) - len(self.facts)
 
 
 class _Scan(NamedTuple):
@@ -63,14 +61,16 @@ class _Scan(NamedTuple):
     terms: Numbers  # for each occurrence of one of those, which it is
     holders: Numbers  # and its row
     named: Mask | None  # whether the question names its speaker
+    shown: Mask  # whether it may be shown to this question
 
 
 class Survey:
     """One question, put to every passage of some scopes. None of them may be empty."""
 
-    def __init__(self, sources: Sequence[Source], question: Question, weights: Weights) -> None:
-        self._question = question
-        self._nearby: dict[str | None, Nearby] = {}
+    def __init__(
+        self, sources: Sequence[Source], question: Question, weights: Weights, now: int, *, gated: bool = True
+    ) -> None:
+        self._question, self._now, self._gated = question, now, gated
         indexes = [source.index for source in sources]
         self._passages = sum(index.passages for index in indexes)
         # A small scope's own statistics say little, so they are mixed with those of unrelated texts.
@@ -78,15 +78,15 @@ class Survey:
         self._choose_terms(indexes)
         meanings = self._standard_scores(indexes, weights.reading["centring"])
         self._scans = [self._scan(*pair) for pair in zip(sources, meanings, strict=True)]
-        request = question.request
+        needs = question.needs
         conditions = {
             "always": 1,
             "small": 1 - self._trust,
             "blind": question.chance.blind,
-            "faceless": not request.facets.any(),
-            "impersonal": 1 - request.personal,
-            "trivia": (1 - request.personal) ** 12,
-            "past_reply": request.past_reply,
+            "faceless": not needs.subjects,
+            "impersonal": 1 - needs.personal,
+            "trivia": (1 - needs.personal) ** 12,
+            "past_reply": needs.past_reply,
             "looks_back": question.looks_back,
             "named": any(scan.named is not None for scan in self._scans),
             "echo": max(
@@ -100,15 +100,18 @@ class Survey:
         self.conditions = np.array([conditions[name] for name in CONDITIONS], np.float32)
         self.weights = weights.under(self.conditions)
 
-    def shortlists(self, depth: int, least_similarity: float | None = None) -> list[Shortlist]:
+    def shortlists(
+        self, depth: int, least_similarity: float | None = None, *, discreet: bool = True
+    ) -> list[Shortlist]:
         """About `depth` passages of each scope, and the facts of the user's own."""
-        return [self._shortlist(scan, depth, least_similarity) for scan in self._scans]
+        pools = (scan.shown if discreet else scan.source.allowed for scan in self._scans)
+        return [
+            self._shortlist(*pair, depth, least_similarity) for pair in zip(self._scans, pools, strict=True)
+        ]
 
-    def nearby(self, source: Source) -> Nearby | None:
-        """A scope's facts that are nearest to the question, unless the embedder cannot read it."""
-        if source.shared not in self._nearby and not self._question.chance.blind:
-            self._nearby[source.shared] = Nearby(source.profile, self._question.request)
-        return self._nearby.get(source.shared)
+    def shown(self, source: Source) -> Mask:
+        """The rows that may be shown: they still hold, and are not too private for the question."""
+        return next((scan.shown for scan in self._scans if scan.source is source), source.current)
 
     def _choose_terms(self, indexes: Sequence[ScopeIndex]) -> None:
         terms = sorted(self._question.terms)
@@ -150,11 +153,14 @@ class Survey:
     def _scan(self, source: Source, meaning: Vectors) -> _Scan:
         terms, holders = source.index.postings.find(self._keys)
         held = np.bincount(holders, self._rarities[terms], len(meaning)).astype(np.float32)
-        return _Scan(source, meaning, held, terms, holders, _named_speakers(source.index, self._question))
+        shown, named = source.current, _named_speakers(source.index, self._question)
+        if self._gated and source.shared is None:
+            shown = discretion.without_private(source.index, shown, self._question, held / self._all_rarity)
+        return _Scan(source, meaning, held, terms, holders, named, shown)
 
-    def _shortlist(self, scan: _Scan, depth: int, least_similarity: float | None) -> Shortlist:
-        source, meaning, held, terms, holders, named = scan
-        index, allowed, question = source.index, source.allowed, self._question
+    def _shortlist(self, scan: _Scan, allowed: Mask, depth: int, least_similarity: float | None) -> Shortlist:
+        source, meaning, held, terms, holders, named, _ = scan
+        index, question = source.index, self._question
         columns, glance = index.columns, dict(zip(FEATURES, self.weights[0].tolist(), strict=True))
         match = glance["meaning"] * meaning + glance["words"] / self._length * held
         timing = _timing(columns.at, question)
@@ -164,6 +170,8 @@ class Survey:
             if least_similarity is None
             else allowed & (index.matrix.dot(question.vector) >= least_similarity)
         )
+        facts = self._facts(source, pool, match)
+        pool = pool & ~columns.noticed
         rows = pool.nonzero()[0]
         complete = len(rows) <= depth
         if not complete:
@@ -173,8 +181,7 @@ class Survey:
             if named is not None:
                 points += np.float32(glance["speaker"]) * named
             rows = _with_neighbours(index, _best(points[rows], rows, depth), pool)
-        facts, fact_rows, cosines, subjects = self._facts(source, pool)
-        passages, rows = len(rows), np.concatenate([rows, fact_rows])
+        passages, rows = len(rows), np.concatenate([rows, facts])
 
         vectors, words, turn = index.matrix[rows], held[rows], columns.turn[rows]
         size = columns.size[rows]
@@ -191,7 +198,8 @@ class Survey:
             "density": words / np.sqrt(size / 100 + 0.25) / self._length,
             "turn": turn,
             "length": np.log(size / 100 + 0.25),
-            "lasting": columns.lasting[rows],
+            "lasting": columns.confidence[rows] * turn,
+            "over": columns.over_at[rows] <= self._now,
             # The best of many unrelated memories scores higher. Notes and turns are counted apart.
             "crowd": np.where(turn, math.log1p(turns), math.log1p(np.count_nonzero(allowed) - turns)),
             **{name: values[rows] for name, values in timing.items()},
@@ -228,26 +236,28 @@ class Survey:
         features = np.zeros((len(FEATURES), len(rows)), np.float32)
         for name, values in found.items():
             features[_ROW[name]] = values
-        if facts:
-            confidence, chance = np.array([fact.confidence for fact in facts]), question.calibration
+        if len(facts):
+            confidence, need = columns.confidence[facts], discretion.need(index, facts, question)
             of_facts = {
-                "fact_meaning": (cosines - chance.baseline) / max(chance.spread, 1e-3),
-                "subject": subjects,
+                "subject": np.log(need + _UNNEEDED) - math.log(_UNNEEDED),
+                "need": need,
                 "confidence": confidence,
                 "certainty": -np.log(1.02 - confidence),
-                "length": np.log(np.array([fact.span[1] - fact.span[0] for fact in facts]) / 100 + 0.25),
             }
             for name, values in of_facts.items():
                 features[_ROW[name], passages:] = values
-        return Shortlist(source, rows, facts, vectors, features, complete)
+        return Shortlist(source, rows, passages, vectors, features, complete)
 
-    def _facts(self, source: Source, pool: Mask) -> tuple[list[Known], Numbers, Vectors, Vectors]:
-        """Those that bear most on the request, with the row, cosine and likeness of subject of each."""
-        if source.shared is not None or not (nearby := self.nearby(source)):
-            return [], np.empty(0, np.intp), np.empty(0, np.float32), np.empty(0, np.float32)
-        rows = np.array([source.index.row_at(f.entry.key, f.span[0]) for f in nearby.facts], np.intp)
-        kept = pool[rows]
-        return list(compress(nearby.facts, kept)), rows[kept], nearby.cosines[kept], nearby.subjects[kept]
+    def _facts(self, source: Source, pool: Mask, match: Vectors) -> Numbers:
+        """Those that bear most on the request. One that has run out can be found only as a passage."""
+        columns = source.index.columns
+        if source.shared is not None:
+            return np.empty(0, np.intp)
+        rows = (pool & columns.fact & (columns.over_at > self._now)).nonzero()[0]
+        if len(rows) <= _MOST_FACTS:
+            return rows
+        need = discretion.need(source.index, rows, self._question)
+        return _best(match[rows] + np.log(need + _UNNEEDED), rows, _MOST_FACTS)
 
 
 def _best(points: Vectors, rows: Numbers, count: int) -> Numbers:

@@ -6,15 +6,16 @@ import threading
 from bisect import bisect_right
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tiered_memory.entry import FOREVER, Entry, Vectors
-from tiered_memory.facts.profile import Profile
+from tiered_memory.entry import FOREVER, Entry, Mention, Span, Vectors
 from tiered_memory.filters import Filter
-from tiered_memory.models.embedder import Embedder
+from tiered_memory.profile.known import is_note
+from tiered_memory.reading.subjects import PRIVATE, SUBJECTS
 from tiered_memory.recall.postings import Postings
 from tiered_memory.recall.priors import use
 from tiered_memory.records import Tier
@@ -24,26 +25,28 @@ from tiered_memory.text.terms import QUESTION_MARKS, words
 from tiered_memory.threads import once
 
 Key: TypeAlias = tuple[str, int]
-Reader: TypeAlias = tuple[Embedder, bool]  # and whether it heeds noticed facts
 Mask: TypeAlias = NDArray[np.bool_]
 Numbers: TypeAlias = NDArray[np.intp]
 
 NONE = -1  # no row, or no group
 _TIERS = {tier: code for code, tier in enumerate(Tier)}
+_SUBJECTS = {subject: code for code, subject in enumerate(SUBJECTS)}
+_IS_PRIVATE = np.array([subject in PRIVATE for subject in SUBJECTS], np.float32)
+_NO_SUBJECT = "other", 0.0
 _NEAR_THE_END = 120  # characters, within which a question is one that the next turn answers
 _EMPTY_BYTES = 6_000
 _ENTRY_BYTES = 800  # an Entry with its numbers and short strings, and its place in our lists and dicts
 _ROW_BYTES = 300  # a span, its links and its line's cost
 _GROUP_BYTES = 200
+_MENTION_BYTES = 600
 
 
 class Columns(NamedTuple):
-    """What is known of each row. Most of it is known of the row's memory, and repeated for each passage."""
+    """What is known of each row. Most of it is known of the row's memory, and repeated for each part."""
 
     at: Numbers
     valid_from: Numbers
     until: Numbers  # when a newer version displaced it
-    expires_at: Numbers
     seq: Numbers
     tier: Numbers
     speaker: Numbers  # if they have a name
@@ -57,13 +60,24 @@ class Columns(NamedTuple):
     ends_asking: Mask
     importance: Vectors
     use: Vectors
-    passage: Numbers  # which of its memory's passages it is
+    part: Numbers  # which of its memory's parts it is
+    holder: Numbers  # and which of its passages holds it
     size: Numbers  # in UTF-8 bytes
-    lasting: Vectors  # how surely it holds a noticed fact
+    ended_at: Numbers  # when some of its words ceased to hold
+    over_at: Numbers  # when a temporary fact in it runs out
+    noticed: Mask  # a statement within a passage, and not a passage
+    fact: Mask  # a noticed fact, or the start of a note
+    confidence: Vectors  # that it is a noticed fact, or holds one
+    subjects: Numbers  # a fact's likeliest two
+    chances: Vectors  # and the chance of each
 
 
-_TYPES = (*[np.int64] * 8, *[np.bool_] * 7, np.float32, np.float32, np.int64, np.int64, np.float32)
-_NO_COLUMNS = Columns(*(np.zeros(0, kind) for kind in _TYPES))
+_OF_MEMORY = (*[np.int64] * 7, *[np.bool_] * 7, np.float32, np.float32)
+_OF_PART = (*[np.int64] * 5, np.bool_, np.bool_, np.float32, np.int64, np.float32)
+_NO_COLUMNS = Columns._make(
+    np.zeros((0, 2) if name in ("subjects", "chances") else 0, kind)
+    for name, kind in zip(Columns._fields, _OF_MEMORY + _OF_PART, strict=True)
+)
 
 
 class Links(NamedTuple):
@@ -95,7 +109,7 @@ class _Matrix:
 
 
 class ScopeIndex:
-    """Each passage of each version of a memory has a row. A version's rows are adjacent."""
+    """Each part of each version of a memory has a row. A version's rows are adjacent."""
 
     def __init__(self) -> None:
         self.columns = _NO_COLUMNS
@@ -109,8 +123,6 @@ class ScopeIndex:
         self._current: dict[str, int] = {}
         self._matrix = _Matrix(np.zeros((0, 0), np.float32), 0)
         self._entry_bytes = 0
-        self._profiles: dict[Reader, Profile] = {}
-        self._readers: set[Reader] = set()  # of this index, and of all that it came from or leads to
         self._line_costs: dict[object, dict[Hashable, int]] = {}
 
     def changed(
@@ -119,7 +131,7 @@ class ScopeIndex:
         """A new index. Each put is a version, and when a newer one displaced it.
 
         A put with no vectors keeps those that its key has. The puts of new versions may instead come with
-        `vectors`: those of all their passages, in order, which the index then owns.
+        `vectors`: those of all their parts, in order, which the index then owns.
         """
         puts, removes = list(puts), [key for key in removes if key in self._row_of]
         removed = list(removes)  # and the versions whose rows are replaced
@@ -145,18 +157,7 @@ class ScopeIndex:
             index._append(new, vectors)
         if 2 * index.passages < len(index._entries):
             index._reclaim()
-        current = [entry for entry, until in puts if until == FOREVER]
-        gone = {id for id, _ in removes if id not in index._current}
-        index._profiles = {
-            reader: index._caught_up(self._profile(reader), reader, current, gone)
-            for reader in tuple(self._readers)
-        }
         return index
-
-    def profile(self, embedder: Embedder, *, noticed: bool = True) -> Profile:
-        """The scope's facts, or without `noticed` only those that the application stored."""
-        self._readers.add((embedder, noticed))
-        return self._profile((embedder, noticed))
 
     def entry(self, key: Key) -> Entry:
         return self.entry_at(self._row_of[key])
@@ -168,23 +169,18 @@ class ScopeIndex:
 
     def rows_of(self, key: Key) -> slice:
         first = self._row_of[key]
-        return slice(first, first + len(self.entry_at(first).spans))
+        return slice(first, first + len(self.entry_at(first).parts))
 
-    def row_at(self, key: Key, offset: int) -> int:
-        """The row of the passage that holds this offset in a version's text."""
+    def row_of(self, key: Key, span: Span) -> int:
+        """The row of the part with this span, or else of the passage in which it starts."""
         first = self._row_of[key]
-        spans = self.entry_at(first).spans
-        return first if len(spans) == 1 else first + max(bisect_right(spans, (offset, FOREVER)) - 1, 0)
+        entry = self.entry_at(first)
+        if span in (noticed := entry.parts[len(entry.spans) :]):
+            return first + len(entry.spans) + noticed.index(span)
+        return first + _holder(entry, span[0])
 
     def vectors(self, key: Key) -> Vectors:
         return self.matrix[self.rows_of(key)].copy()
-
-    def expired(self, now: int) -> list[Entry]:
-        if now < self._first_expiry:
-            return []
-        columns = self.columns
-        due = (columns.expires_at <= now) & (columns.until == FOREVER) & columns.live & (columns.passage == 0)
-        return [self.entry_at(row) for row in due.nonzero()[0].tolist()]
 
     def select(self, filter: Filter, as_of: int | None, exclude: Collection[str]) -> Mask:
         """For each row, whether a search may return it."""
@@ -238,32 +234,19 @@ class ScopeIndex:
             self._matrix.vectors,
             self.vector_sum,
             self.postings,
-            *self._profiles.copy().values(),
         )
         tables = _ROW_BYTES * len(self._entries) + _GROUP_BYTES * (len(self.speakers) + len(self.threads))
         return _EMPTY_BYTES + self._entry_bytes + tables + sum(array.nbytes for array in arrays)
 
     # What follows is worked out when first read, so a scope that is only written to never pays for it.
 
-    def _profile(self, reader: Reader) -> Profile:
-        if reader not in self._profiles:
-            current = [self.entry_at(row) for row in self._current.values()]
-            self._profiles[reader] = self._caught_up(Profile(reader[0]), reader, current, ())
-        return self._profiles[reader]
-
-    def _caught_up(
-        self, profile: Profile, reader: Reader, current: list[Entry], gone: Collection[str]
-    ) -> Profile:
-        def as_needed(entry: Entry) -> Entry:
-            if entry.statements and not reader[1]:
-                entry = replace(entry, statements=(), statement_vectors=None)
-            if entry.vectors is None and (entry.pinned or entry.tier in (Tier.SEMANTIC, Tier.PROCEDURAL)):
-                held = profile.get(entry.id)
-                if held is None or held.entry.key != entry.key or held.text != entry.text:
-                    return replace(entry, vectors=self.matrix[self.rows_of(entry.key)])
-            return entry
-
-        return profile.changed(map(as_needed, current), gone)
+    @once
+    def private(self) -> Numbers:
+        """The rows of the facts that go only to a request which needs them."""
+        columns = self.columns
+        rows = (columns.fact & ~columns.pinned & columns.live).nonzero()[0]
+        chances = (_IS_PRIVATE[columns.subjects[rows]] * columns.chances[rows]).sum(1)
+        return np.compress(chances >= 0.4, rows)
 
     @once
     def links(self) -> Links:
@@ -271,10 +254,10 @@ class ScopeIndex:
         links = Links(
             np.full_like(columns.at, NONE), np.full_like(columns.at, NONE), np.zeros_like(columns.at)
         )
-        rows = (columns.turn & columns.live).nonzero()[0]
+        rows = (columns.turn & columns.live & ~columns.noticed).nonzero()[0]
         rows = rows[np.lexsort((columns.seq[rows], columns.thread[rows]))]
         if len(rows):
-            starts = columns.passage[rows] == 0
+            starts = columns.part[rows] == 0
             turn_of = starts.cumsum() - 1
             firsts, lasts = rows[starts], rows[np.roll(starts, -1)]
             opens = np.diff(columns.thread[firsts], prepend=NONE) != 0
@@ -296,7 +279,7 @@ class ScopeIndex:
     @once
     def pinned(self) -> list[int]:
         """The first row of each pinned version."""
-        rows: list[int] = (self.columns.pinned & (self.columns.passage == 0)).nonzero()[0].tolist()
+        rows: list[int] = (self.columns.pinned & (self.columns.part == 0)).nonzero()[0].tolist()
         return rows
 
     @once
@@ -312,15 +295,11 @@ class ScopeIndex:
         recallable: Mask = self.columns.live & (self.columns.until == FOREVER) & ~self.columns.withheld
         return recallable
 
-    @once
-    def _first_expiry(self) -> int:
-        return int(self.columns.expires_at.min(initial=FOREVER))
-
     # What follows changes an index, and is called only on a copy that nobody has seen yet.
 
     def _copy(self) -> "ScopeIndex":
         index = copy.copy(self)
-        for name in ("links", "names", "pinned", "latest_offset", "_recallable", "_first_expiry"):
+        for name in ("links", "names", "pinned", "private", "latest_offset", "_recallable"):
             vars(index).pop(name, None)
         index.columns = Columns._make(column.copy() for column in self.columns)
         index.speakers, index.threads = dict(self.speakers), dict(self.threads)
@@ -333,7 +312,7 @@ class ScopeIndex:
 
     def _has_rows_of(self, entry: Entry) -> bool:
         held = self.entry(entry.key)
-        return (held.text, held.spans) == (entry.text, entry.spans) and (
+        return (held.text, held.parts) == (entry.text, entry.parts) and (
             entry.vectors is None or np.array_equal(entry.vectors, self.matrix[self.rows_of(entry.key)])
         )
 
@@ -342,7 +321,7 @@ class ScopeIndex:
         for key in dict.fromkeys(keys):
             rows, entry = self.rows_of(key), self.entry(key)
             gone += range(rows.start, rows.stop)
-            self._entries[rows] = [None] * len(entry.spans)
+            self._entries[rows] = [None] * len(entry.parts)
             self._entry_bytes -= _size(entry)
             if self._current.get(entry.id) == self._row_of.pop(key):
                 del self._current[entry.id]
@@ -382,9 +361,9 @@ class ScopeIndex:
             self._current[entry.id] = row
         elif self._current.get(entry.id) == row:
             del self._current[entry.id]
-        return [entry if entry.vectors is None else replace(entry, vectors=None)] * len(entry.spans)
+        return [entry if entry.vectors is None else replace(entry, vectors=None)] * len(entry.parts)
 
-    def _describe(self, puts: Sequence[tuple[Entry, int]]) -> tuple[Columns, list[str]]:
+    def _describe(self, puts: Sequence[tuple[Entry, int]]) -> tuple[Columns, Sequence[str]]:
         """The columns for these versions' rows, and the text of each row."""
         entries = [entry for entry, _ in puts]
         turns, speakers, threads = list(map(is_turn, entries)), self.speakers, self.threads
@@ -397,7 +376,6 @@ class ScopeIndex:
             [e.at for e in entries],
             [e.valid_from for e in entries],
             [until for _, until in puts],
-            [FOREVER if e.expires_at is None else e.expires_at for e in entries],
             [e.seq for e in entries],
             [_TIERS[e.tier] for e in entries],
             [
@@ -421,16 +399,13 @@ class ScopeIndex:
             [e.importance for e in entries],
             list(map(use, entries)),
         )
-        passages = [e.text[start:end] for e in entries for start, end in e.spans]
-        of_passage: tuple[list[Any], ...] = (
-            [number for e in entries for number in range(len(e.spans))],
-            [len(text) if text.isascii() else len(text.encode(errors="replace")) for text in passages],
-            [_lasting(e, *span) if e.statements else 0 for e in entries for span in e.spans],
+        described = list(map(_parts_of, entries))
+        texts, *of_part = zip(*chain.from_iterable(described), strict=True)
+        counts = np.array(list(map(len, described)))
+        repeated: Iterable[NDArray[Any]] = (
+            np.array(own, kind).repeat(counts) for own, kind in zip(of_memory, _OF_MEMORY, strict=True)
         )
-        counts = np.array([len(e.spans) for e in entries])
-        arrays: list[NDArray[Any]] = list(map(np.array, (*of_memory, *of_passage), _TYPES))
-        repeated = (array.repeat(counts) for array in arrays[: len(of_memory)])
-        return Columns._make((*repeated, *arrays[len(of_memory) :])), passages
+        return Columns._make((*repeated, *map(np.array, of_part, _OF_PART))), texts
 
     def _reclaim(self) -> None:
         """Gives up the rows of removed memories."""
@@ -462,8 +437,52 @@ def _pairs(a: Iterable[NDArray[Any]], b: Iterable[NDArray[Any]]) -> Iterable[tup
     return zip(a, b, strict=True)
 
 
-def _lasting(entry: Entry, start: int, end: int) -> float:
-    return max((s.confidence for s in entry.statements or () if start <= s.start < end), default=0)
+def _parts_of(entry: Entry) -> list[tuple[Any, ...]]:
+    """For each part its text, and then its columns."""
+    mentions = entry.mentions or ()
+    facts = [mention for mention in mentions if mention.noticed and mention.said.kind == "fact"]
+    rows: list[tuple[Any, ...]] = []
+    for start, end in entry.spans:
+        within = [fact for fact in facts if start <= fact.said.start < end]
+        is_fact = not rows and is_note(entry) and (entry.pinned or entry.tier is Tier.SEMANTIC)
+        rows.append(
+            _part(
+                entry, len(rows), (start, end), within, mentions[0] if is_fact and mentions else None, is_fact
+            )
+        )
+    for mention in mentions:
+        if mention.noticed:
+            rows.append(_part(entry, len(rows), mention.said[:2], [mention], mention, mention in facts))
+    return rows
+
+
+def _part(
+    entry: Entry, number: int, span: Span, within: Sequence[Mention], own: Mention | None, is_fact: bool
+) -> tuple[Any, ...]:
+    start, end = span
+    text = (
+        f"{own.said.question} {entry.text[start:end]}" if own and own.said.question else entry.text[start:end]
+    )
+    (first, chance), (second, lesser), *_ = *(own.said.subjects if own else ()), _NO_SUBJECT, _NO_SUBJECT
+    return (
+        text,
+        number,
+        number if number < len(entry.spans) else _holder(entry, start),
+        len(text) if text.isascii() else len(text.encode(errors="replace")),
+        min(s.since if s.start < end and start < s.end else FOREVER for s in entry.stale)
+        if entry.stale
+        else FOREVER,
+        min(mention.until or FOREVER for mention in within) if within else FOREVER,
+        number >= len(entry.spans),
+        is_fact,
+        max(mention.said.confidence for mention in within) if within else float(is_fact),
+        (_SUBJECTS.get(first, NONE), _SUBJECTS.get(second, NONE)),
+        (chance, lesser),
+    )
+
+
+def _holder(entry: Entry, offset: int) -> int:
+    return max(bisect_right(entry.spans, (offset, FOREVER)) - 1, 0)
 
 
 def _in_use(numbers: dict[Any, int], column: Numbers) -> dict[Any, int]:
@@ -476,4 +495,4 @@ def _in_use(numbers: dict[Any, int], column: Numbers) -> dict[Any, int]:
 
 def _size(entry: Entry) -> int:
     texts = sys.getsizeof(entry.text) + len(entry.metadata) + len(entry.episode or "") + len(entry.id)
-    return _ENTRY_BYTES + texts + (0 if entry.statement_vectors is None else entry.statement_vectors.nbytes)
+    return _ENTRY_BYTES + texts + _MENTION_BYTES * len(entry.mentions or ())

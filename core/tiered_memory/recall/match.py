@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tiered_memory.entry import Entry, Span, Vectors
+from tiered_memory.profile.known import Telling
 from tiered_memory.reading import secrets
 from tiered_memory.recall.index import Key
 from tiered_memory.recall.weights import FEATURES
@@ -25,11 +26,15 @@ class Match:
     day: int  # on which it happened, in the user's calendar
     shared: str | None = None  # the scope that it comes from, unless that is the user's own
     follows: Key | None = None  # the turn before it in its conversation
-    is_fact: bool = False  # the span is a statement that was noticed in a turn
-    is_instruction: bool = False  # and is shown as the user's wish
+    facts: tuple[Telling, ...] = ()  # if only these statements within the span are to be shown
+    is_instruction: bool = False  # it is shown as what the user asked for
     may_grow: bool = False  # more of the text may be shown, if there is room
     redacts: bool = True  # secrets that a chat left in the text are not shown
     needs: tuple["Match", ...] = ()  # what it is never shown without: its question, and newer values
+
+    @property
+    def is_fact(self) -> bool:
+        return bool(self.facts)
 
     @property
     def identity(self) -> Identity:
@@ -53,11 +58,28 @@ class Match:
 
     @property
     def excerpt(self) -> str:
+        if self.facts:
+            return " … ".join(f"{fact.said.question} {self.text(fact.span)}".strip() for fact in self.facts)
         return self.text() if self.span == whole(self.entry) else self.text(self.span).strip()
 
     def text(self, span: Span | None = None) -> str:
         """All of it or a span, as it may be shown."""
         return secrets.shown(self.entry, span) if self.redacts else self.entry.text[slice(*span or (None,))]
+
+    def joined(self, other: "Match") -> "Match | None":
+        """One line for two parts of a memory. None if that would uncover words which must not be shown."""
+        facts = (
+            {fact.span: fact for fact in (*self.facts, *other.facts)} if self.facts and other.facts else {}
+        )
+        if not (facts or self.may_grow or other.may_grow or overlap(self.span, other.span)):
+            return None
+        return replace(
+            self if self.score >= other.score else other,
+            span=cover(self.span, other.span),
+            facts=tuple(facts[each] for each in sorted(facts)),
+            may_grow=self.may_grow or other.may_grow,
+            needs=self.needs + other.needs,
+        )
 
 
 def whole(entry: Entry) -> Span:

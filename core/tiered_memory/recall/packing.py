@@ -9,7 +9,7 @@ from tiered_memory.models.tokens import TokenCounter, adds_by_line
 from tiered_memory.recall import prompt
 from tiered_memory.recall.excerpts import excerpt, opening
 from tiered_memory.recall.index import is_turn
-from tiered_memory.recall.match import Identity, Match, cover, holds, whole
+from tiered_memory.recall.match import Identity, Match, holds, whole
 
 _MISSES = 4  # memories that may fail to fit before the block counts as full
 _LEAST_LINE = 6  # tokens
@@ -24,16 +24,16 @@ class Block:
     tokens: int
     matches: list[Match]  # instructions and pinned memories first, then best first
     _count: TokenCounter = field(repr=False, compare=False)
+    _frame: prompt.Frame
 
-    @classmethod
-    def of(cls, matches: list[Match], count: TokenCounter) -> "Block":
-        text = prompt.render(matches)
-        return cls(text, count(text) if text else 0, matches, count)
+    def of(self, matches: list[Match]) -> "Block":
+        text = prompt.render(matches, self._frame)
+        return replace(self, text=text, tokens=self._count(text) if text else 0, matches=matches)
 
     def best(self, k: int) -> "Block":
         """The instructions, the pinned memories and `k` others."""
         size = k + sum(map(_is_standing, self.matches))
-        return self if size >= len(self.matches) else Block.of(first(self.matches, size), self._count)
+        return self if size >= len(self.matches) else self.of(first(self.matches, size))
 
     def within(self, budget: int) -> "Block":
         """This block without its weakest memories. The budget is checked on the finished text."""
@@ -41,11 +41,12 @@ class Block:
             return self
 
         def too_many(size: int) -> bool:
-            return Block.of(first(self.matches, size), self._count).tokens > budget
+            return self.of(first(self.matches, size)).tokens > budget
 
         # Bisection only ever settles on a size that it saw fit, or on none, however the counter behaves.
         size = bisect_left(range(1, len(self.matches)), True, key=too_many)
-        return Block.of(first(self.matches, size), self._count)
+        block = self.of(first(self.matches, size))
+        return block if block.tokens <= budget else replace(block, text="", tokens=0)  # not even the notice
 
 
 def first(matches: Sequence[Match], size: int) -> list[Match]:
@@ -64,7 +65,12 @@ class Packer:
     """Fills a block, reckoning that tokens add up line by line. Where they may not, it counts the whole."""
 
     def __init__(
-        self, budget: int, count: TokenCounter, wanted: Collection[str], costs: dict[Hashable, int]
+        self,
+        budget: int,
+        count: TokenCounter,
+        frame: prompt.Frame,
+        wanted: Collection[str],
+        costs: dict[Hashable, int],
     ) -> None:
         """`wanted` is the question's terms. `costs` keeps the counts of lines between blocks."""
         self._budget, self._count, self._wanted, self._costs = budget, count, wanted, costs
@@ -74,9 +80,9 @@ class Packer:
             costs["gap"], costs["heading"] = count(prompt.GAP), count(prompt.heading(0))
             costs["instructions"] = count(prompt.INSTRUCTIONS + prompt.CLOSING)
             costs["between"] = count(prompt.CLOSING + "\n") - count(prompt.CLOSING)
-            costs["frame"] = count(prompt.OPENING + prompt.CLOSING)
+            costs["frame"] = count(prompt.OPENING + prompt.heading(0, is_today=True) + prompt.CLOSING)
         self._heading = costs["heading"]
-        self._used = 0
+        self._around, self._used = frame, count(prompt.render((), frame) + "\n") if frame.notice else 0
         self._frame = costs["frame"]  # what the first line that is no instruction will have to pay
 
     @property
@@ -87,6 +93,7 @@ class Packer:
     def instruct(self, matches: Iterable[Match], limit: int) -> list[Match]:
         """Adds instructions, each whole or not at all, in `limit` tokens. Returns those that it added."""
         added: list[Match] = []
+        limit = min(limit + self._used, self._budget)
         for match in matches:
             frame = 0 if added else self._costs["instructions"]
             if (cost := self._cost(match, match.span, limit - self._used - frame)) is not None:
@@ -136,8 +143,8 @@ class Packer:
             matches.append(match if cost is None else replace(match, span=span))
             self._used += 0 if cost is None else cost - paid
         if matches and adds_by_line(self._count):
-            return Block(prompt.render(matches), self._used, matches, self._count)
-        return Block.of(matches, self._count).within(self._budget)
+            return Block(prompt.render(matches, self._around), self._used, matches, self._count, self._around)
+        return Block("", 0, [], self._count, self._around).of(matches).within(self._budget)
 
     def _share(self, room: int, ways: int) -> int:
         return min(max(room // ways, _LEAST_EXCERPT + self._heading), room)
@@ -192,7 +199,7 @@ class Packer:
         if (match.shared, match.entry.key, match.span) in self._chosen:
             return True  # as an instruction
         section = prompt.section(match)
-        extra = self._heading
+        extra = 0 if section == (False, self._around.today) else self._heading
         if lines := self._sections.get(section):
             row = bisect_left(lines, prompt.place(match), key=prompt.place)
             above, below = lines[row - 1] if row else None, lines[row] if row < len(lines) else None
@@ -207,15 +214,8 @@ class Packer:
 
     def _widen(self, match: Match, limit: int) -> bool:
         held, paid = self._chosen[match.identity]
-        if holds(held.span, match.span) and held.score >= match.score and not match.needs:
-            return True
-        wider = replace(
-            held if held.score >= match.score else match,
-            span=cover(held.span, match.span),
-            is_fact=held.is_fact and match.is_fact,
-            may_grow=held.may_grow or match.may_grow,
-            needs=held.needs + match.needs,
-        )
+        if (wider := held.joined(match)) is None:
+            return False
         cost = self._cost(wider, wider.span, limit + paid)
         if cost is not None:
             self._chosen[match.identity] = wider, cost

@@ -1,26 +1,29 @@
 """A message, embedded and read, ready to be put to an index."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 import numpy as np
 import regex
 
-from tiered_memory.entry import Vectors, to_micros
-from tiered_memory.facts.profile import Profile
-from tiered_memory.facts.requests import Request
+from tiered_memory.entry import FOREVER, Vectors, to_micros
 from tiered_memory.models.calibration import Calibration, Chance
 from tiered_memory.models.embedder import Embedder
+from tiered_memory.models.reranker import Reranker
+from tiered_memory.profile.profile import Profile
+from tiered_memory.reading.reader import Needs, Reader
+from tiered_memory.reading.subjects import SUBJECTS
 from tiered_memory.recall.weights import Weights
+from tiered_memory.settings import Settings
 from tiered_memory.text import english
-from tiered_memory.text.dates import Period, periods
-from tiered_memory.text.terms import QUESTION_MARKS, is_latin, names, terms, words
-
-LIKELY = 0.5  # the probability at which a reading of the message is acted on
+from tiered_memory.text.dates import Calendar, Period, periods
+from tiered_memory.text.quoting import body_start
+from tiered_memory.text.terms import is_latin, names, terms, words
 
 _QUERY_BYTES = 1000  # about what an embedder reads
-_TINY_BYTES = 24
+_POINTS_BACK = 0.25  # the chance from which a message is read with the turn before
 _FIRST_SYLLABIC = "\u0900"  # from here on in Unicode, a letter is mostly a syllable or a word
 _WEAK_PAIR = regex.compile(r"[\p{Hiragana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{1,2}")
 
@@ -34,38 +37,74 @@ class Question:
     aim: Vectors  # less the part that says only that it is a question
     calibration: Calibration
     chance: Chance
-    request: Request
+    needs: Needs
+    subjects: Vectors  # the chance that it needs each of SUBJECTS, or zeros if that cannot be told
     words: frozenset[str]
     terms: Mapping[str, float]  # and how much each counts
     names: frozenset[str]  # those of the terms that look like a name or a code
-    in_english: bool
     periods: Sequence[Period]
     looks_back: bool  # "What did I do today?" asks about the past, and "What is the weather today?" does not
 
 
+@dataclass(frozen=True, slots=True)
+class Search:
+    """What to look for. The scopes to look in are its sources."""
+
+    question: Question | None  # None when the message is blank
+    calendar: Calendar
+    weights: Weights
+    threshold: float | None = None
+    as_of: int | None = None
+    session: str | None = None
+    reranker: Reranker | None = None
+    settings: Settings = field(default_factory=Settings)
+    notice: str = ""  # what the model is told of a request to forget
+
+    @property
+    def floor(self) -> float:
+        """The least similarity of a hit. A threshold of 0 or below sets none."""
+        return self.threshold if self.threshold is not None and self.threshold > 0 else -math.inf
+
+    @property
+    def at(self) -> int:
+        """The time for which it asks what holds."""
+        return FOREVER if self.as_of is None else self.as_of
+
+
 def read(
-    text: str, lead_up: str, *, embedder: Embedder, profile: Profile, now: datetime, weights: Weights
+    text: str,
+    lead_up: str,
+    *,
+    embedder: Embedder,
+    reader: Reader | None,
+    profile: Profile,
+    now: datetime,
+    weights: Weights,
 ) -> Question | None:
     """None for a blank message. `lead_up` is the conversation's previous turn."""
     if not (text := _ends(text)):
         return None
     vector = mixed = embedder.query(text)
-    request, found, named = profile.read(text, vector), words(text), names(text)
+    needs, found, named = reader.needs(text) if reader else Needs(), words(text), names(text)
     in_english = 3 * len(english.STOP_WORDS.intersection(found)) > len(found)
     weighted = {term: 1.0 if in_english else _weight(term, weights) for term in terms(text, found)}
+    subjects = _subjects(needs)
     if not found:
-        request = request._replace(small_talk=1.0)
-    elif (lead_up := _ends(lead_up)) and _points_back(text, request, in_english):
+        needs = needs._replace(small_talk=1.0)
+    elif reader and needs.follow_up >= _POINTS_BACK and (lead_up := _ends(lead_up)):
         share, before = weights.reading["lead_up"] / (1 + len(weighted)), words(lead_up)
         mixed = vector + np.float32(share) * embedder.query(lead_up)
         mixed /= np.linalg.norm(mixed) or 1
-        request = profile.read(f"{lead_up}\n{text}", mixed)._replace(about_user=0.0, small_talk=0.0)
+        earlier = reader.needs(lead_up)
+        needs = needs._replace(about_user=0.0, small_talk=0.0, for_others=earlier.for_others)
+        subjects = np.maximum(subjects, _subjects(earlier))
         weighted = (
             dict.fromkeys(terms(lead_up, before), min(share, 1))
             | dict.fromkeys(names(lead_up), 1.0)
             | weighted
         )
         found, named = found + before, named | names(lead_up)
+    weighted |= dict.fromkeys(profile.aliases(weighted.keys()), 1.0)
     calibration, spans = embedder.calibration(), periods(text, now)
     aim = mixed - calibration.drift
     return Question(
@@ -74,22 +113,18 @@ def read(
         aim=aim,
         calibration=calibration,
         chance=calibration.chance(aim, is_latin=is_latin(text)),
-        request=request,
+        needs=needs,
+        subjects=subjects,
         words=frozenset(found),
         terms=weighted,
         names=frozenset(named),
-        in_english=in_english,
         periods=spans,
         looks_back=any(end <= to_micros(now) or english.PAST.intersection(found) for _, end in spans),
     )
 
 
-def _points_back(text: str, request: Request, in_english: bool) -> bool:
-    """In a language that the models cannot read, all that shows is that it is a tiny question."""
-    if request.follow_up >= LIKELY or (in_english and english.has_loose_pronoun(words(text))):
-        return True
-    is_tiny = len(text.encode(errors="replace")) <= _TINY_BYTES and text.endswith(QUESTION_MARKS)
-    return is_tiny and not in_english and request.small_talk < LIKELY and not names(text)
+def _subjects(needs: Needs) -> Vectors:
+    return np.array([needs.subjects.get(subject, 0) for subject in SUBJECTS], np.float32)
 
 
 def _weight(term: str, weights: Weights) -> float:
@@ -103,7 +138,7 @@ def _weight(term: str, weights: Weights) -> float:
 
 def _ends(text: str) -> str:
     """What a long paste asks is at its start or at its end."""
-    text = text.strip()
+    text = text[body_start(text) :].strip()
     data = text.encode(errors="replace")
     if len(data) <= _QUERY_BYTES:
         return text

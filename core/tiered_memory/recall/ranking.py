@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 
 from tiered_memory.entry import Vectors
 from tiered_memory.models.reranker import Reranker
-from tiered_memory.recall import priors
+from tiered_memory.reading.reader import SURE
+from tiered_memory.recall import discretion, priors
 from tiered_memory.recall.features import Shortlist
 from tiered_memory.recall.index import Mask, Numbers
-from tiered_memory.recall.query import LIKELY, Question
+from tiered_memory.recall.query import Question
 from tiered_memory.recall.weights import FEATURES, Weights
 from tiered_memory.text.passages import passage_texts
 
@@ -43,6 +44,7 @@ class Scored:
     points: Points
     gate: Points  # the log odds that it alone shows the message to need memory
     bears: Mask  # whether anything but its kind speaks for it
+    vital: Mask  # whether it must not be missed
 
     @property
     def is_open(self) -> bool:
@@ -69,12 +71,17 @@ def score(shortlist: Shortlist, models: Vectors, question: Question, now: int, w
     if question.chance.blind:  # a shared ending or particle is not enough
         gate[(features[_WORDS] < weights.worth["blind_words"]) & (features[_IN_PERIOD] == 0)] = -_SHUT
     has_every_word = features[_COVERAGE] > 0.99
-    if question.request.small_talk >= LIKELY:
+    if question.needs.small_talk >= SURE:
         # It resembles all earlier small talk. But "hello" may be a note's word.
         has_every_word &= features[_TURN] == 0
         gate[:] = -_SHUT
-    gate[has_every_word] = np.maximum(gate[has_every_word], _AJAR)
-    return Scored(shortlist, parts, parts.sum(0, np.float64), gate, bears)
+    vital = np.zeros(len(rows), np.bool_)
+    if question.needs.personal >= SURE:
+        vital[shortlist.passages :] = discretion.is_vital(
+            shortlist.source.index, rows[shortlist.passages :], question
+        )
+    gate[has_every_word | vital] = np.maximum(gate[has_every_word | vital], _AJAR)
+    return Scored(shortlist, parts, parts.sum(0, np.float64), gate, bears | vital, vital)
 
 
 def _bears(shortlist: Shortlist, question: Question, least: Mapping[str, float]) -> Mask:
@@ -87,9 +94,7 @@ def _bears(shortlist: Shortlist, question: Question, least: Mapping[str, float])
         # "Sure" and "Noted" mean nothing, and so are a little like everything.
         says_enough = (shortlist.source.index.columns.size[rows] > _REMARK) | (features["turn"] == 0)
         found |= says_enough & (features["closeness"] > least["closeness"])
-        facts = slice(shortlist.passages, None)
-        found[facts] |= features["fact_meaning"][facts] > least["closeness"]
-        found[facts] |= features["subject"][facts] > least["subject"]
+    found |= features["need"] > least["need"]
     return found
 
 
@@ -116,9 +121,7 @@ def rerank(scopes: Sequence[Scored], reranker: Reranker, question: Question) -> 
     for _, scope, candidate in ranked:
         index, row = scopes[scope].shortlist.source.index, scopes[scope].shortlist.rows.item(candidate)
         entry = index.entry_at(row)
-        [best[scope, row]] = passage_texts(
-            entry.text, entry.speaker, [entry.spans[index.columns.passage[row]]]
-        )
+        [best[scope, row]] = passage_texts(entry.text, entry.speaker, [entry.parts[index.columns.part[row]]])
         if len(best) == _RERANKED:
             break
     if len(best) > 1:
@@ -158,7 +161,7 @@ def worth(scored: Scored, total: float, question: Question, weights: Weights) ->
     """The log odds that showing each candidate gives the model something that it needs."""
     shortlist = scored.shortlist
     share = shares(scored.points, total, shortlist.rows, shortlist.features[_TURN] == 0)
-    features = worth_features(share, scored.gate, 1 - question.request.personal)
+    features = worth_features(share, scored.gate, 1 - question.needs.personal)
     odds: Points = np.dot([weights.worth[name] for name in WORTH], features)
     return odds
 
@@ -177,9 +180,9 @@ def worth_its_room(scored: Scored, odds: Points, room: Points, question: Questio
     price[: shortlist.passages][is_turn[: shortlist.passages]] *= 1 + weights.worth["few_turns"] / passages
     kept: Mask = 1 / (1 + np.exp(-odds.clip(-50, 50))) >= price * np.minimum(room, 1)
     kept[: shortlist.passages] |= scored.gate[: shortlist.passages] >= weights.worth["sure"]
-    if question.request.personal < LIKELY and scored.gate.max() < weights.worth["wide_open"]:
+    if question.needs.personal < SURE and scored.gate.max() < weights.worth["wide_open"]:
         kept &= scored.gate > 0  # one chance resemblance must not fill the block
-    return kept & scored.bears
+    return kept & scored.bears | scored.vital
 
 
 def as_score(points: float, weights: Weights) -> float:

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from heapq import nlargest
 from itertools import chain, islice
 
-from tiered_memory.entry import FOREVER, Entry
+from tiered_memory.entry import Entry
 from tiered_memory.models.tokens import TokenCounter, is_estimate
+from tiered_memory.profile.profile import is_heeded
+from tiered_memory.recall import prompt
 from tiered_memory.recall.features import Source
-from tiered_memory.recall.match import Identity, Match, cover, whole
+from tiered_memory.recall.match import Identity, Match, whole
 from tiered_memory.recall.packing import Block, Packer, first
-from tiered_memory.recall.selection import TOKENS_A_HIT, Search, Selection
+from tiered_memory.recall.query import Search
+from tiered_memory.recall.selection import TOKENS_A_HIT, Selection
 
 __all__ = ["Block", "Match", "Scopes", "Search", "Source", "best", "fit", "in_order"]
 
@@ -43,7 +46,7 @@ def best(scopes: Scopes, search: Search, k: int) -> list[Match]:
         match.needs = tuple(need for need in match.needs if need.why.keys() == {"newer"})
         for each in (match, *match.needs):
             held = found.setdefault(each.identity, each)
-            held.span, held.needs = cover(held.span, each.span), each.needs or held.needs
+            found[each.identity] = held if held is each else held.joined(each) or held
     pinned = [
         match for source in sources for match in selection.pinned(source) if match.similarity >= search.floor
     ]
@@ -57,8 +60,9 @@ def fit(scopes: Scopes, search: Search, budget: int, count: TokenCounter) -> tup
     """The selection can say what was left out, and why."""
     selection = Selection([scopes.own, *scopes.shared], search, budget)
     question, working = search.question, _working(scopes.scratch, search)
+    frame = prompt.Frame(search.calendar.today(scopes.own.index.latest_offset), search.notice)
     costs = {} if is_estimate(count) else scopes.own.index.line_costs(count)
-    packer = Packer(budget, count, question.terms if question else (), costs)
+    packer = Packer(budget, count, frame, question.terms if question else (), costs)
 
     wishes = _instructions(scopes.in_prompt or scopes.own, selection, search)
     told = {match.entry.key for match in packer.instruct(wishes, budget // _INSTRUCTIONS_SHARE)}
@@ -84,7 +88,7 @@ def in_order(sources: Sequence[Source], search: Search, k: int) -> list[Match]:
         entries = (
             (s, s.index.entry_at(row))
             for s in sources
-            for row in (s.allowed & (s.index.columns.passage == 0)).nonzero()[0]
+            for row in (s.allowed & (s.index.columns.part == 0)).nonzero()[0]
         )
         newest = nlargest(k, entries, key=lambda pair: (pair[1].at, pair[1].seq))
         return [
@@ -96,11 +100,10 @@ def in_order(sources: Sequence[Source], search: Search, k: int) -> list[Match]:
 
 def _instructions(own: Source, selection: Selection, search: Search) -> Iterator[Match]:
     """The user's, in force: pinned ones first, then the newest. So they are the same from turn to turn."""
-    rules = own.profile.instructions(search.session, FOREVER if search.as_of is None else search.as_of)
-    for rule in sorted(rules, key=lambda rule: not rule.entry.pinned):
-        if own.allowed[own.index.rows_of(rule.entry.key).start]:
+    for rule in own.profile.instructions(search.session, search.at):
+        if is_heeded(rule, search.settings) and own.allowed[own.index.rows_of(rule.entry.key).start]:
             match = selection.companions[None].of_fact(rule, 0.5, {"instruction": 1})
-            match.span, match.is_instruction = match.span if rule.noticed else whole(match.entry), True
+            match.span, match.is_instruction = match.span if match.is_fact else whole(match.entry), True
             yield match
 
 
@@ -122,7 +125,7 @@ def _working(scratch: Sequence[Entry], search: Search) -> list[Match]:
                 {"recency": 1},
                 day,
                 may_grow=True,
-                redacts=search.redacts,
+                redacts=search.settings.redact_secrets,
             )
         )
     return matches

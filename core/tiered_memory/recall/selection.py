@@ -4,25 +4,23 @@ They are scored, gated, reranked, cut where the rest is junk, thinned of repeats
 All of that is done a batch at a time, so that little is worked out for those that are never taken.
 """
 
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
-from tiered_memory.entry import FOREVER, Span, Vectors, to_micros
-from tiered_memory.models.reranker import Reranker
+from tiered_memory.entry import Span, Vectors, to_micros
+from tiered_memory.profile.known import tellings_in
+from tiered_memory.reading.reader import SURE
 from tiered_memory.recall import ranking
 from tiered_memory.recall.companions import Companions
 from tiered_memory.recall.features import Source, Survey
 from tiered_memory.recall.index import NONE
 from tiered_memory.recall.match import Identity, Match, cover, holds
-from tiered_memory.recall.query import LIKELY, Question
+from tiered_memory.recall.query import Search
 from tiered_memory.recall.ranking import Points, Scored
 from tiered_memory.recall.repeats import Lookalikes, Repeats, lookalikes
-from tiered_memory.recall.weights import Weights
-from tiered_memory.text.dates import Calendar
 
 TOKENS_A_HIT = 30
 
@@ -35,25 +33,6 @@ _NEAR = 200  # characters between two parts of a memory that are shown as one
 _ROUNDING = 1e-5
 
 
-@dataclass(frozen=True, slots=True)
-class Search:
-    """What to look for. The scopes to look in are its sources."""
-
-    question: Question | None  # None when the message is blank
-    calendar: Calendar
-    weights: Weights
-    threshold: float | None = None
-    as_of: int | None = None
-    session: str | None = None
-    reranker: Reranker | None = None
-    redacts: bool = True
-
-    @property
-    def floor(self) -> float:
-        """The least similarity of a hit. A threshold of 0 or below sets none."""
-        return self.threshold if self.threshold is not None and self.threshold > 0 else -math.inf
-
-
 class Selection:
     def __init__(
         self, sources: Sequence[Source], search: Search, budget: int, hits: int | None = None
@@ -61,13 +40,15 @@ class Selection:
         """With no number of `hits`, they are to be packed, and a cheap line goes before a dear one."""
         self._search, self._budget, self._hits, self._packed = search, max(budget, 1), hits, hits is None
         self._sources = [source for source in sources if source.allowed.any()]
-        at = FOREVER if search.as_of is None else search.as_of
-        question, likely = search.question, search.weights.worth["newer"]
-        self._survey = Survey(self._sources, question, search.weights) if question and self._sources else None
-        self.companions = {
-            s.shared: Companions(s, question, search.calendar, at, self._survey, likely, search.redacts)
-            for s in sources
-        }
+        question = search.question
+        self._now, self._survey = min(search.at, to_micros(search.calendar.clock)), None
+        if question and self._sources:
+            self._survey = Survey(
+                self._sources, question, search.weights, self._now, gated=search.threshold is None
+            )
+        self._shown = {s.shared: self._survey.shown(s) if self._survey else s.current for s in sources}
+        profiles = [source.profile for source in sources]
+        self.companions = {s.shared: Companions(s, self._shown[s.shared], profiles, search) for s in sources}
         self._repeats = Repeats(
             search.weights.repeats, lambda match: self.companions[match.shared].answers(match)
         )
@@ -82,35 +63,38 @@ class Selection:
         index, companions, found = source.index, self.companions[source.shared], []
         scored = next((s for s in self._scored if s.shortlist.source is source), None)
         for row in index.pinned:
-            if source.allowed[row]:
-                entry = index.entry_at(row)
+            entry = index.entry_at(row)
+            if source.current[row]:
                 match = companions.of(entry, entry.spans[0], self._least_score(), {"importance": 1})
                 if scored:
                     rows = scored.shortlist.rows
                     if len(own := ((row <= rows) & (rows < row + len(entry.spans))).nonzero()[0]):
                         match = self._match(scored, own.item(scored.points[own].argmax()))
-                found += [each for each in companions.completed(match) if each is match]
-        return found
+                found.append(match)
+            elif source.allowed[row]:  # some of its words have ended, so only its other facts are shown
+                holding = (t for t in tellings_in(entry) if t.holds(self._now) and t.mention.noticed)
+                found += [companions.of_fact(t, self._least_score(), {"importance": 1}) for t in holding]
+        return list(filter(None, map(companions.completed, found)))
 
     def ranked(self) -> Iterator[Match]:
         """A memory may come again with a wider span, which then holds the earlier one."""
         spans: dict[Identity, Span] = {}
+        is_first = self._packed
         for found in self._listed() or self._repeats.thinned(self._candidates()):
             if found.entry.pinned:
                 continue
-            if (before := spans.get(found.identity)) is not None:
-                if (
-                    holds(before, found.span)
-                    or max(before[0], found.span[0]) - min(before[1], found.span[1]) > _NEAR
-                ):
+            if (before := spans.get(found.identity)) is not None and not found.is_fact:
+                gap = max(before[0], found.span[0]) - min(before[1], found.span[1])
+                if holds(before, found.span) or gap > _NEAR:
                     continue
                 found = replace(found, span=cover(before, found.span))
             companions = self.companions[found.shared]
-            for match in companions.completed(found):
-                is_first, spans[match.identity] = not spans, match.span
+            if match := companions.completed(found):
+                spans |= {} if match.is_fact else {match.identity: match.span}
                 yield match
-                if is_first and self._packed and (reply := companions.reply(match)):
-                    yield from companions.completed(reply)
+                if is_first and (reply := companions.reply(match)):
+                    yield reply
+                is_first = False
 
     def by_points(self) -> Iterator[tuple[int, Match]]:
         """Each shortlisted memory once, whatever it is worth, with the number of its scope."""
@@ -125,35 +109,54 @@ class Selection:
 
     def misses(self, shown: Sequence[Match], count: int) -> list[tuple[Match, str]]:
         """The best memories that are not among those shown, and what kept each out."""
-        keys = {(match.shared, match.entry.key) for match in shown}
-        missed = ((scope, m) for scope, m in self.by_points() if (m.shared, m.entry.key) not in keys)
-        return [(match, self._reason(scope, match)) for scope, match in islice(missed, count)]
+        keys, ranked = {(match.shared, match.entry.key) for match in shown}, self._scored
+        kept = {(ranked[s].shortlist.source.shared, ranked[s].shortlist.rows.item(c)) for s, c in self._kept}
+        passed = {scored.shortlist.source.shared for scored in ranked if self._passes(scored)}
+        told = {(m.shared, t.mention.fact) for m in shown for t in tellings_in(m.entry)}
+        if self._survey:
+            self._score(discreet=False)
+        missed = (match for _, match in self.by_points() if (match.shared, match.entry.key) not in keys)
+        return [(match, self._reason(match, passed, kept, told)) for match in islice(missed, count)]
 
     def _least_score(self) -> float:
         if not self._scored:
             return 0.5
         return ranking.as_score(min(s.points.min().item() for s in self._scored) - 1, self._search.weights)
 
-    def _reason(self, scope: int, match: Match) -> str:
-        scored = self._scored[scope]
-        if self.companions[match.shared].is_outdated(match):
-            return "It was replaced by a newer value, or replies to one that was."
-        if not self._passes(scored):
+    def _reason(
+        self, match: Match, passed: Set[str | None], kept: Set[tuple[str | None, int]], told: Set[object]
+    ) -> str:
+        [source] = (source for source in self._sources if source.shared == match.shared)
+        companions, own = self.companions[match.shared], source.index.rows_of(match.entry.key)
+        row, facts = source.index.row_of(match.entry.key, match.span), list(tellings_in(match.entry))
+        if not source.current[row]:
+            return "It has ended, or was replaced by a newer value."
+        if companions.is_outdated(match):
+            return "It repeats or replies to something that has since changed or been forgotten."
+        if match.similarity < self._search.floor:
+            return "Its similarity is below the threshold."
+        is_private = not self._shown[match.shared][row] or not companions.completed(match)
+        if is_private and self._search.question and self._search.question.needs.personal >= SURE:
+            return "It touches on a private matter, which the message does not need."
+        if match.shared not in passed:
             return "Nothing in its scope bears on the message more than chance would."
-        if self._repeats.is_dropped(match):
+        if self._repeats.is_dropped(match) or any((match.shared, t.mention.fact) in told for t in facts):
             return "It repeats another memory."
-        index, rows = scored.shortlist.source.index, scored.shortlist.rows
-        if any(s == scope and index.entry_at(rows[c]) is match.entry for s, c in self._kept):
+        if any((match.shared, each) in kept for each in range(own.start, own.stop)):
             return "There was no room left for it."
+        if source.index.columns.over_at[row] <= self._now:
+            return "It was temporary and is over, and the message does not ask about it."
         return "It is too unlikely to help, for the tokens that it would take."
 
-    def _score(self) -> None:
+    def _score(self, *, discreet: bool = True) -> None:
         search = self._search
         assert search.question is not None and self._survey is not None
         now, floor = to_micros(search.calendar.clock), search.floor - _ROUNDING if search.floor > 0 else None
         self._scored = [
             ranking.score(shortlist, self._survey.weights, search.question, now, search.weights)
-            for shortlist in self._survey.shortlists(self._depth, floor)
+            for shortlist in self._survey.shortlists(
+                self._depth, floor if discreet else None, discreet=discreet
+            )
             if len(shortlist.rows)
         ]
         if not self._packed:
@@ -177,22 +180,20 @@ class Selection:
     @property
     def _about_user(self) -> bool:
         question = self._search.question
-        return question is not None and question.request.about_user >= LIKELY
+        return question is not None and question.needs.about_user >= SURE
 
     def _listed(self) -> list[Match]:
         """For "What do you know about me?", the facts that hold now: the surest and newest first."""
         own = next((source for source in self._sources if source.shared is None), None)
         if not (own and self._about_user and self._search.threshold is None and self._search.as_of is None):
             return []
-        companions, listing = (
-            self.companions[None],
-            own.profile.listing(to_micros(self._search.calendar.clock)),
-        )
-        facts = [fact for fact, _ in reversed(listing) if companions.is_allowed(fact)]
-        facts.sort(key=lambda fact: -round(fact.confidence * (0.5 + fact.entry.importance), 1))
+        companions = self.companions[None]
+        current = (fact.shown for fact in reversed(own.profile.listed) if fact.is_current(self._now))
+        facts = [t for t in current if t.said.kind == "fact" and companions.is_shown(t.entry, t.span)]
+        facts.sort(key=lambda telling: -round(telling.said.confidence * (0.5 + telling.entry.importance), 1))
         return [
-            companions.of_fact(fact, 0.5 + 0.25 / (1 + place), {"fact": 1})
-            for place, fact in enumerate(facts[: self._depth])
+            companions.of_fact(telling, 0.5 + 0.25 / (1 + place), {"fact": 1})
+            for place, telling in enumerate(facts[: self._depth])
         ]
 
     def _candidates(self) -> Iterator[tuple[Match, Lookalikes]]:
@@ -200,17 +201,19 @@ class Selection:
         size = min(self._budget // TOKENS_A_HIT + _LOOKAHEAD, _LARGEST_BATCH)
         earlier: list[Match] = []
         vectors: list[Vectors] = []
-        done: set[tuple[Identity, Span]] = set()
+        done: set[object] = set()
         while order := self._order():
             assert self._search.question is not None
             for start in range(0, len(order), size):
                 batch = []
                 for scope, candidate in order[start : start + size]:
                     match = self._match(self._scored[scope], candidate)
-                    if (match.identity, match.span) not in done and match.similarity >= self._search.floor:
-                        done.add((match.identity, match.span))
+                    # A fact is shown once, however often it was told.
+                    sames = {(match.identity, match.span), *((match.shared, id) for id in _sole_fact(match))}
+                    if done.isdisjoint(sames) and match.similarity >= self._search.floor:
+                        done |= sames
                         batch.append(match)
-                        vectors.append(_vector(self._scored[scope], candidate, match))
+                        vectors.append(self._scored[scope].shortlist.vectors[candidate])
                 if batch:
                     earlier = earlier[-_LARGEST_BATCH:] + batch
                     del vectors[: -len(earlier)]
@@ -252,6 +255,7 @@ class Selection:
             merit = scored.points
             if self._packed:
                 merit = -np.logaddexp(0, -odds) - weights.worth["thrift"] * np.log(tokens)
+                merit[scored.vital] = merit.max() + _ROUNDING
                 merit[best] = merit.max() + _ROUNDING
             # Of equals, the later comes first.
             chosen = kept.nonzero()[0]
@@ -277,36 +281,29 @@ class Selection:
         shortlist, search = scored.shortlist, self._search
         assert search.question is not None
         index, row = shortlist.source.index, shortlist.rows.item(candidate)
-        entry, before = index.entry_at(row), index.links.previous.item(row)
-        fact = shortlist.facts[candidate - shortlist.passages] if candidate >= shortlist.passages else None
-        is_fact = fact is not None and fact.noticed
+        entry, part = index.entry_at(row), index.columns.part.item(row)
+        before, noticed = index.links.previous.item(row - part), part - len(entry.spans)
+        facts = ([*tellings_in(entry)][noticed],) if noticed >= 0 else ()
         return Match(
             entry,
-            fact.span if fact and is_fact else entry.spans[index.columns.passage.item(row)],
+            facts[0].span if facts else entry.spans[part],
             ranking.as_score(scored.points.item(candidate), search.weights),
             min(float(shortlist.vectors[candidate].dot(search.question.vector)), 1.0),
             scored.parts[:, candidate],
             search.calendar.day(entry),
             shortlist.source.shared,
             None if before == NONE else index.entry_at(before).key,
-            is_fact=is_fact,
-            redacts=search.redacts,
+            facts=facts,
+            redacts=search.settings.redact_secrets,
         )
 
 
 def _rough_tokens(scored: Scored) -> Points:
     shortlist = scored.shortlist
-    sizes = shortlist.source.index.columns.size[shortlist.rows]
-    for candidate, fact in enumerate(shortlist.facts, shortlist.passages):
-        if fact.noticed:
-            sizes[candidate] = fact.span[1] - fact.span[0]
-    return _LINE_TOKENS + sizes / _BYTES_A_TOKEN
+    return _LINE_TOKENS + shortlist.source.index.columns.size[shortlist.rows] / _BYTES_A_TOKEN
 
 
-def _vector(scored: Scored, candidate: int, match: Match) -> Vectors:
-    """That of the words which would be shown."""
-    vectors, statements = match.entry.statement_vectors, match.entry.statements or ()
-    if match.is_fact and vectors is not None:
-        vector: Vectors = vectors[[statement[:2] for statement in statements].index(match.span)]
-        return vector
-    return scored.shortlist.vectors[candidate]  # type: ignore[no-any-return]
+def _sole_fact(match: Match) -> list[str]:
+    """The id of the fact, if its line would say nothing else."""
+    mentions = [telling.mention for telling in match.facts] or match.entry.mentions or ()
+    return [mention.fact for mention in mentions if holds(mention.said[:2], match.span)]

@@ -18,13 +18,13 @@ FILE = Path(__file__).with_name("weights.json")
 
 # Each feature, and the signal in `Hit.why` that it counts towards. features.py says what they measure.
 FEATURES = {
-    **dict.fromkeys(("meaning", "high_meaning", "note_meaning", "closeness", "fact_meaning"), "meaning"),
+    **dict.fromkeys(("meaning", "high_meaning", "note_meaning", "closeness"), "meaning"),
     **dict.fromkeys(("words", "covered", "coverage", "density", "rare_name"), "words"),
     **dict.fromkeys(("nearby_words", "asked", "before", "after"), "neighbours"),
     **dict.fromkeys(("session", "day"), "session"),
     "speaker": "speaker",
     **dict.fromkeys(("in_period", "after_period", "before_period"), "date"),
-    **dict.fromkeys(("subject", "confidence", "certainty", "lasting"), "fact"),
+    **dict.fromkeys(("subject", "need", "confidence", "certainty", "lasting", "over"), "fact"),
     **dict.fromkeys(("one", "turn", "assistant", "question", "opening", "length", "crowd"), "source"),
 }
 CONDITIONS = (

@@ -20,8 +20,7 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from tiered_memory.entry import Address, Entry, Stale, Statement, Vectors
-from tiered_memory.facts import noticing
+from tiered_memory.entry import Address, Entry, Vectors, as_holds, as_mentions, as_stale, flattened
 from tiered_memory.records import Tier
 from tiered_memory.store.ledger import NAMESPACE_KEY, Change, Counts, Ledger, Summary, new_token
 from tiered_memory.store.table import Row, place
@@ -54,6 +53,7 @@ DEFAULTS: Final[Mapping[str, Any]] = {
     "source": None,
     "offset": 0,
     "stale": (),
+    "holds": (),
 }
 
 
@@ -83,7 +83,11 @@ def version_rows(name: str, key: str, version: Version, filler: Vectors) -> list
     """The id of the first is `name` and their count."""
     entry, vectors = version
     state = _state(entry) | ({"lost": True} if vectors is None else {})
-    return _spread(name, key, entry.text, _json(state), () if vectors is None else vectors, filler)
+    if vectors is not None and len(facts := vectors[len(entry.spans) :]):
+        state["vectors"] = base64.b64encode(facts.astype("<f2").tobytes()).decode()
+    return _spread(
+        name, key, entry.text, _json(state), () if vectors is None else vectors[: len(entry.spans)], filler
+    )
 
 
 def versions(ids: Sequence[str], rows: Iterable[Row]) -> dict[str, Version]:
@@ -103,6 +107,9 @@ def versions(ids: Sequence[str], rows: Iterable[Row]) -> dict[str, Version]:
                 state["text"] += "".join(row.text or "" for row in further)
                 passages += [row.vector for row in further[: len(state["spans"]) - 1]]
             vectors = None if state.pop("lost", False) else stacked(passages)
+            if (facts := state.pop("vectors", None)) and vectors is not None:
+                more = np.frombuffer(base64.b64decode(facts), "<f2").reshape(-1, vectors.shape[1])
+                vectors = np.concatenate([vectors, more], dtype=np.float32)
             found[first.id] = Version(entry_of(state), vectors)
     return found
 
@@ -119,23 +126,17 @@ def stacked(vectors: Sequence[Any]) -> Vectors | None:
 def _state(entry: Entry) -> dict[str, Any]:
     state = {name: getattr(entry, name) for name in REQUIRED}
     state |= {name: value for name, default in DEFAULTS.items() if (value := getattr(entry, name)) != default}
-    if entry.statements is not None:
-        found = b"" if entry.statement_vectors is None else entry.statement_vectors.astype("<f2").tobytes()
-        state["noticed"] = noticing.VERSION, entry.statements, base64.b64encode(found).decode()
+    if entry.mentions is not None:
+        state["mentions"] = list(map(flattened, entry.mentions))
     return state
 
 
 def entry_of(state: dict[str, Any]) -> Entry:
     """The reverse of `_state`."""
     state["tier"], state["spans"] = _TIERS[state["tier"]], tuple(map(tuple, state["spans"]))
-    if "stale" in state:
-        state["stale"] = tuple(Stale(*stale) for stale in state["stale"])
-    version, statements, vectors = state.pop("noticed", (None, (), ""))
-    if version == noticing.VERSION:
-        state["statements"] = tuple(map(Statement._make, statements))
-        if statements:
-            matrix = np.frombuffer(base64.b64decode(vectors), "<f2").reshape(len(statements), -1)
-            state["statement_vectors"] = matrix.astype(np.float32)
+    for name, read in ("stale", as_stale), ("holds", as_holds), ("mentions", as_mentions):
+        if name in state:
+            state[name] = read(state[name])
     return Entry(**state)
 
 

@@ -52,7 +52,9 @@ def versions(table: Table, address: Address, ids: Sequence[str]) -> Iterator[Ver
 
 
 def _entry(state: dict[str, Any]) -> Entry:
-    return codec.entry_of({name: state[name] for name in state.keys() - {"address", "lost", "incidental"}})
+    return codec.entry_of(
+        {name: state[name] for name in state.keys() - {"address", "lost", "incidental", "noticed"}}
+    )
 
 
 def _tallied(entry: Entry, reinforcements: int, recalls: int, said_at: int, recalled_at: int) -> Entry:

@@ -100,6 +100,9 @@ class Calendar:
         zone = self.zone or timezone(timedelta(minutes=latest_offset))
         return to_datetime(to_micros(self.clock)).astimezone(zone)
 
+    def today(self, latest_offset: int = 0) -> int:
+        return (self.now(latest_offset).date() - date(1970, 1, 1)).days
+
     def day(self, entry: Entry) -> int:
         """The day on which it happened, counted from 1970."""
         offset = entry.offset

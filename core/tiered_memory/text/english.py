@@ -1,8 +1,6 @@
 """The little that recall knows of English. Other languages get meaning, words and structure without it."""
 
 import re
-from collections.abc import Sequence
-from itertools import takewhile
 
 
 def _set(words: str) -> frozenset[str]:
@@ -31,17 +29,7 @@ FILLER = _set(
 )
 LIKING = _set("like likes love loves enjoy enjoys adore adores prefer prefers preference fan fond")
 
-THIRD_PERSON = _set("he him his she her hers they them their theirs")
 PAST = _set("did was were had happened said told")
 LOOKS_AHEAD = re.compile(
     rf"^(?!.*\b(?:{'|'.join(PAST)})\b).*\b(?:will|ll|shall|should|can|am|is|are|do)\b", re.DOTALL
 )
-
-
-def has_loose_pronoun(words: Sequence[str]) -> bool:
-    """Whether a "she" or a "they" comes too early to stand for anybody in the same message.
-
-    One word of substance before it is mostly a verb, as in "What should I get her?".
-    """
-    before = list(takewhile(lambda word: word not in THIRD_PERSON, words))
-    return len(before) < len(words) and sum(word not in STOP_WORDS for word in before) <= 1

@@ -1,10 +1,11 @@
 """Cutting a long memory into passages, each with its own vector. This is part of the stored format."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import regex
 
 from tiered_memory.entry import Span
+from tiered_memory.text.terms import terms_of
 
 # In UTF-8 bytes, which track a model's tokens across scripts far better than characters do.
 PASSAGE_BYTES = 500
@@ -19,10 +20,9 @@ _SENTENCE_ENDS = regex.compile(_SENTENCE_END)
 _VISIBLE = regex.compile(r"\S")
 
 
-def split(text: str) -> tuple[Span, ...]:
-    """Runs of whole sentences. A sentence too long for one passage is cut between words."""
-    spans = []
-    start = 0
+def split(text: str, start: int = 0) -> tuple[Span, ...]:
+    """Runs of whole sentences, cut between words if one is too long. What precedes `start` is kept apart."""
+    spans = list(split(text[:start])) if start else []
     while visible := _VISIBLE.search(text, start):
         start = visible.start()
         end = _passage_end(text, start)
@@ -46,6 +46,12 @@ def sentences(text: str, span: Span) -> list[Span]:
     start, end = span
     cuts = [cut.end() for cut in _SENTENCE_ENDS.finditer(text, start, end) if cut.end() < end]
     return list(zip([start, *cuts], [*cuts, end], strict=True))
+
+
+def around(text: str, wanted: Set[str]) -> str:
+    """The sentence with the most of these terms."""
+    parts = (text[start:end] for span in split(text) for start, end in sentences(text, span))
+    return max(parts, key=lambda part: len(terms_of(part) & wanted)).strip()
 
 
 def is_name(speaker: str | None) -> bool:

@@ -14,8 +14,8 @@ from tiered_memory.text.english import STOP_WORDS
 QUESTION_MARKS = ("?", "？", "؟")
 
 # Scripts written without spaces, and Korean, whose particles join their words.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-_RUN = regex.compile(rf"[[{_UNSPACED}]&&[\p{{L}}\p{{M}}]]+", regex.V1)
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+_RUN = regex.compile(rf"[[{UNSPACED}]&&[\p{{L}}\p{{M}}]]+", regex.V1)
 _LETTER = regex.compile(r"\X")
 _IDEOGRAPH = regex.compile(r"\p{Han}")
 _WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*|\p{Emoji_Presentation}")
@@ -74,6 +74,10 @@ def stems(found: Iterable[str]) -> set[str]:
 def terms(text: str, found: list[str]) -> set[str]:
     """What a text with these words is found by."""
     return stems(found) | codes(text)
+
+
+def terms_of(text: str) -> frozenset[str]:
+    return frozenset(terms(text, words(text)))
 
 
 def codes(text: str) -> set[str]:

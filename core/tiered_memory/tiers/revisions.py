@@ -14,7 +14,7 @@ from tiered_memory.settings import Settings
 from tiered_memory.tiers.rules import height, moved
 
 # Whoever writes a memory's words again owns them, and restores them if they were withheld.
-_OWN_WORDS: Final = {"by_model": False, "withheld": False}
+_OWN_WORDS: Final = {"by_model": False, "withheld": False, "holds": ()}
 
 
 def chosen_tier(note: Note, default: Tier) -> Tier:
@@ -52,7 +52,7 @@ def remembered(
             "at": max(held.at, fresh.at),
             "valid_from": min(held.valid_from, start),
         }
-        written = replace(held, **changes, reinforcements=held.reinforcements + 1)
+        written = _reread(held, replace(held, **changes, reinforcements=held.reinforcements + 1))
         versions = _without(versions, held)
     else:
         written = _successor(
@@ -106,7 +106,7 @@ def updated(versions: Versions, given: Mapping[str, Any], seq: int, now: int, se
     else:
         if "at" in changes:  # but it stays the current version
             changes["valid_from"] = max([changes["at"], *(past.valid_from + 1 for past in versions[-2:-1])])
-        written, versions = replace(current, **changes), versions[:-1]
+        written, versions = _reread(current, replace(current, **changes)), versions[:-1]
     versions = _with(versions, written)
     return moved(versions, tier, now, settings) if tier is not current.tier or "ttl" in given else versions
 
@@ -143,8 +143,15 @@ def _changes(given: Mapping[str, Any], now: int) -> dict[str, Any]:
 def _successor(current: Entry, changes: Mapping[str, Any]) -> Entry:
     # An episode's old event must not outlive the text that told of it.
     episode = current.episode and json.dumps(json.loads(current.episode) | {"event": changes["text"]})
-    blank = replace(current, episode=episode, stale=(), statements=None, statement_vectors=None)
+    blank = replace(current, episode=episode, stale=(), mentions=None)
     return replace(blank, **changes, spans=(), vectors=None)
+
+
+def _reread(old: Entry, new: Entry) -> Entry:
+    """A pin may make a note an instruction, and who said something decides what it tells."""
+    is_pinned = old.pinned != new.pinned and old.origin == "application" and old.voice is None
+    is_same = (old.speaker, old.by_model) == (new.speaker, new.by_model) and not is_pinned
+    return new if is_same else replace(new, mentions=None)
 
 
 def _place(versions: Versions, version: Entry) -> int:

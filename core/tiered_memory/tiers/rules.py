@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
-from tiered_memory.entry import MICROSECOND, Entry, Versions
+from tiered_memory.entry import FOREVER, MICROSECOND, Entry, Versions
 from tiered_memory.records import Tier
 from tiered_memory.settings import Retention, Settings
 
@@ -29,7 +29,7 @@ def has_earned_promotion(entry: Entry, settings: Settings) -> bool:
 
 def is_expired(entry: Entry, now: int, settings: Settings) -> bool:
     """A short-term memory that has earned promotion waits for it, however late consolidation comes."""
-    end = entry.ttl_ends_at if has_earned_promotion(entry, settings) else entry.expires_at
+    end = _soonest(entry, None) if has_earned_promotion(entry, settings) else entry.expires_at
     return end is not None and end <= now
 
 
@@ -37,13 +37,18 @@ def moved(versions: Versions, tier: Tier, now: int, settings: Settings) -> Versi
     """The memory in `tier`, history and all. A stay in short-term starts now."""
     current = versions[-1]
     stay_ends_at = now + settings.short_term_retention // MICROSECOND if tier is Tier.SHORT_TERM else None
-    expires_at = min((end for end in (stay_ends_at, current.ttl_ends_at) if end is not None), default=None)
+    expires_at = _soonest(current, stay_ends_at)
     past = versions[:-1]
     if past and not past[0].tier is past[-1].tier is current.tier is tier:  # a memory's versions share a tier
         past = tuple(version if version.tier is tier else replace(version, tier=tier) for version in past)
     if (current.tier, current.expires_at) == (tier, expires_at):
         return (*past, current)
     return (*past, replace(current, tier=tier, expires_at=expires_at))
+
+
+def _soonest(entry: Entry, stay_ends_at: int | None) -> int | None:
+    ends = (stay_ends_at, entry.ttl_ends_at, *(hold.until for hold in entry.holds))
+    return min((end for end in ends if end is not None and end < FOREVER), default=None)
 
 
 def evictions(entries: Sequence[Entry], retention: Retention, now: int) -> list[Entry]:

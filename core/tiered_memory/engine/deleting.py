@@ -1,0 +1,105 @@
+"""Carrying out what the profile says that a deletion takes: by id, by topic, or at a user's request."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
+from uuid import uuid4
+
+from tiered_memory.engine import operations as ops
+from tiered_memory.engine.engine import Engine
+from tiered_memory.engine.snapshot import Snapshot
+from tiered_memory.entry import MICROSECOND, Address, Entry, to_datetime
+from tiered_memory.profile import removal, topics
+from tiered_memory.profile.forgetting import Loss
+from tiered_memory.profile.known import tellings_in
+from tiered_memory.profile.removal import Take
+from tiered_memory.records import Record, Records
+
+Choice = Callable[[Snapshot], Loss]
+"""What is to go. It is worked out again if the scope changes before it has gone."""
+
+
+def loss_in(engine: Engine, snapshot: Snapshot, may_take: Callable[[Entry], bool] = lambda _: True) -> Loss:
+    scratch = [versions[-1] for versions in snapshot.scratch.values()]
+    return Loss(snapshot.profile, scratch, engine.options.reader, may_take)
+
+
+def named(engine: Engine, ids: Sequence[str], *, with_exchange: bool = False) -> Choice:
+    """Memories and facts."""
+
+    def choose(snapshot: Snapshot) -> Loss:
+        loss, profile = loss_in(engine, snapshot), snapshot.profile
+        for id in dict.fromkeys(ids):
+            versions = snapshot.get(id)
+            entry = versions[-1] if versions else None
+            if entry:
+                (loss.take_exchange if with_exchange else loss.take_memory)(entry)
+            # A note is all of its fact.
+            notes = [mention.fact for mention in entry.mentions or () if not mention.noticed] if entry else []
+            for fact in filter(None, map(profile.facts.get, {id, *notes})):
+                loss.take_fact(fact)
+            loss.found += id in loss.sure or id in profile.facts
+        return loss
+
+    return choose
+
+
+def about(engine: Engine, topic: str, may_take: Callable[[Entry], bool]) -> Choice:
+    def choose(snapshot: Snapshot) -> Loss:
+        loss = loss_in(engine, snapshot, may_take)
+        take_topic(engine, snapshot, loss, topic, may_take)
+        loss.make_sure()
+        return loss
+
+    return choose
+
+
+def take_topic(
+    engine: Engine, snapshot: Snapshot, loss: Loss, topic: str, may_take: Callable[[Entry], bool]
+) -> None:
+    memories = {v[-1].id: v for v in snapshot.memories() if may_take(v[-1])}
+    if not memories:
+        return
+    vector, everything = (
+        engine.check_embedder_of(snapshot).query(topic),
+        [e for v in memories.values() for e in v],
+    )
+    found = topics.about(topic, vector, everything, snapshot.vectors, engine.options.reader)
+    current = [entry for entry in found.entries if entry is memories[entry.id][-1]]
+    loss.take_topic(current, found.facts & {t.mention.fact for e in current for t in tellings_in(e)})
+    for id in {entry.id for entry in found.entries}:
+        loss.take_versions(memories[id], {entry.seq for entry in found.entries if entry.id == id})
+
+
+def forget(
+    engine: Engine, address: Address, choose: Choice, spare: Collection[str], *, dry_run: bool
+) -> Loss:
+    """What only a model linked to it is withheld, and the rest is deleted."""
+
+    def plan(snapshot: Snapshot) -> list[ops.Operation]:
+        losses.append(loss := choose(snapshot))
+        loss.spare(spare)
+        return [*cutting(loss.sure.values()), *withholding(loss.guessed.values(), last_day(snapshot))]
+
+    losses: list[Loss] = []
+    snapshot = engine.known(address)
+    plan(snapshot) if dry_run else engine.commit(address, plan)
+    return losses[-1]
+
+
+def records(engine: Engine, address: Address, loss: Loss) -> list[Record]:
+    """As they were before."""
+    return Records((entry.record(address.scope) for entry in loss.entries), to_datetime(engine.now()))
+
+
+def cutting(takes: Iterable[Take]) -> list[ops.Operation]:
+    return [ops.Amend(take.id, partial(removal.cut, take=take), "forget") for take in takes]
+
+
+def withholding(takes: Iterable[Take], until: int) -> list[ops.Operation]:
+    """As one hold, so that all can be restored together."""
+    change = partial(removal.withheld, id=uuid4().hex, until=until)
+    return [ops.Amend(take.id, partial(change, take=take), "withhold") for take in takes]
+
+
+def last_day(snapshot: Snapshot) -> int:
+    return snapshot.now + snapshot.settings.withheld_for // MICROSECOND

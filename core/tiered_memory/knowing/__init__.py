@@ -1,1 +1,0 @@
-"""What is known of a user: listing it, correcting it and forgetting it."""

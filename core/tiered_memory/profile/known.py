@@ -1,0 +1,139 @@
+"""A fact, and the places in which it is told."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tiered_memory.entry import FOREVER, Entry, Mention, Span, Stale, Statement
+from tiered_memory.reading.reader import SURE
+from tiered_memory.reading.subjects import TOPIC_OF
+from tiered_memory.records import Origin, Tier
+from tiered_memory.threads import once
+
+_FOR_NOTES = (Tier.SEMANTIC, Tier.PROCEDURAL)
+
+
+def is_message(entry: Entry) -> bool:
+    """Whether facts are looked for within it."""
+    is_turn = entry.tier not in _FOR_NOTES or (entry.origin == "chat" and entry.source is None)
+    return entry.voice == "user" and is_turn
+
+
+def is_note(entry: Entry) -> bool:
+    """Whether all of it is one fact."""
+    is_turn = is_message(entry) or (entry.voice is not None and entry.session is not None)
+    return not is_turn and (entry.pinned or entry.tier in _FOR_NOTES)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Telling:
+    """A mention, with the memory that holds it."""
+
+    entry: Entry
+    mention: Mention
+
+    @property
+    def said(self) -> Statement:
+        return self.mention.said
+
+    @property
+    def span(self) -> Span:
+        return self.said.start, self.said.end
+
+    @property
+    def text(self) -> str:
+        """A short answer comes after its question."""
+        return f"{self.said.question} {self.entry.text[self.said.start : self.said.end]}".strip()
+
+    @property
+    def at(self) -> int:
+        return self.entry.at if self.mention.noticed else max(self.entry.at, self.entry.valid_from)
+
+    @property
+    def order(self) -> tuple[int, int, int]:
+        return self.at, self.entry.seq, self.said.start
+
+    @property
+    def person(self) -> str:
+        """Whom it is about. A note with no speaker is about the user."""
+        return self.entry.speaker or "user"
+
+    @property
+    def subject(self) -> str:
+        return self.said.subjects[0][0] if self.said.subjects else "other"
+
+    @property
+    def topic(self) -> str:
+        return TOPIC_OF.get(self.subject, "other")
+
+    @property
+    def ended(self) -> Stale | None:
+        start, end = self.span
+        return next((stale for stale in self.entry.stale if stale.start < end and start < stale.end), None)
+
+    @property
+    def is_corrected(self) -> bool:
+        return (ended := self.ended) is not None and ended.by == self.mention.fact
+
+    @property
+    def is_the_applications(self) -> bool:
+        return not self.mention.noticed and self.entry.origin == "application"
+
+    def holds(self, at: int = FOREVER) -> bool:
+        """Whether it had been said by then, and not ended or withheld."""
+        ended = self.ended
+        return not self.entry.withheld and self.at <= at and (ended is None or ended.since > at)
+
+
+def tellings_in(entry: Entry) -> Iterator[Telling]:
+    for mention in entry.mentions or ():
+        if mention.noticed or (is_note(entry) and mention.said.kind != "secret"):
+            yield Telling(entry, mention)
+    if not entry.mentions and (entry.pinned or is_note(entry)):
+        yield Telling(entry, Mention(Statement(0, len(entry.text)), entry.id, noticed=False))
+
+
+@dataclass(eq=False)
+class Known:
+    """One fact or instruction, however often and in whatever words it was told. Oldest first."""
+
+    id: str
+    tellings: tuple[Telling, ...]
+
+    @once
+    def holding(self) -> list[Telling]:
+        return [telling for telling in self.tellings if telling.holds()]
+
+    @once
+    def shown(self) -> Telling:
+        """The words that stand for it: a correction or a pin, or else the user's own, or else a model's."""
+        return max(self.holding or self.tellings, key=_precedence)
+
+    @property
+    def kind(self) -> str:
+        return self.shown.said.kind
+
+    @property
+    def origin(self) -> Origin:
+        return self.shown.entry.origin
+
+    @once
+    def is_pinned(self) -> bool:
+        return any(telling.entry.pinned for telling in self.holding)
+
+    @once
+    def is_sure(self) -> bool:
+        return any(telling.said.confidence >= SURE for telling in self.tellings)
+
+    @once
+    def until(self) -> int | None:
+        """When it is over by itself, as it was last told."""
+        told = [telling for telling in self.holding or self.tellings if not telling.entry.by_model]
+        return told[-1].mention.until if told else None
+
+    def is_current(self, now: int) -> bool:
+        return bool(self.holding) and (self.until is None or now < self.until)
+
+
+def _precedence(telling: Telling) -> tuple[object, ...]:
+    entry = telling.entry
+    return not entry.withheld, not entry.by_model, not telling.mention.noticed, telling.order

@@ -1,0 +1,229 @@
+"""One scope's facts, each with its mentions, its history and its state."""
+
+import copy
+from collections.abc import Iterable, Set
+from typing import NamedTuple
+
+from tiered_memory.entry import FOREVER, Entry, Span, Versions
+from tiered_memory.profile.echoes import Value, changed_value, values_of
+from tiered_memory.profile.known import Known, Telling, is_message, is_note, tellings_in
+from tiered_memory.records import Tier
+from tiered_memory.settings import Settings
+from tiered_memory.text.terms import terms_of
+from tiered_memory.threads import once
+
+_PAST_VERSIONS = 3  # of a note, whose values a reply may still repeat
+_FACT_BYTES = 500
+
+
+class OldValue(NamedTuple):
+    value: Value
+    owner: str  # the memory that held it
+    ended_at: int
+    echoed: Span = -FOREVER, FOREVER  # the time within which words like it repeat it
+    was_wrong: bool = False  # it was corrected, rather than overtaken
+
+
+class Profile:
+    """It follows from what is stored, with no model. It never changes, except as a `draft`."""
+
+    def __init__(self) -> None:
+        self.facts: dict[str, Known] = {}
+        self.chat: dict[str, Entry] = {}  # what people, models and tools said, and what came of it
+        self.unread_messages: dict[str, None] = {}
+        self.unread_notes: dict[str, None] = {}
+        self._rules: dict[str, None] = {}  # the ids of the instructions and the session rules
+        self._doubted: dict[str, tuple[Telling, ...]] = {}  # by a fact, those that may replace it
+        self._ended: dict[str, tuple[Telling, ...]] = {}  # by a fact, those that it did replace
+        self._named: dict[str, tuple[Telling, ...]] = {}  # by a word of a name or a role
+        self._old: dict[str, tuple[OldValue, ...]] = {}  # by a word that an echo must or may have
+
+    def changed(self, changes: Iterable[tuple[Versions, Versions]]) -> "Profile":
+        """Each change is a memory as it was, and as it is."""
+        profile = self.draft()
+        for before, after in changes:
+            profile.put(before, after)
+        return profile
+
+    def draft(self) -> "Profile":
+        """A copy that its maker may `put` to, until it hands it on."""
+        profile = copy.copy(self)
+        profile.__dict__ = {
+            name: dict(table) for name, table in vars(self).items() if isinstance(table, dict)
+        }
+        return profile
+
+    def put(self, before: Versions, after: Versions) -> None:
+        if before:
+            self._remove(before)
+        if after:
+            self._add(after)
+
+    @property
+    def nbytes(self) -> int:
+        return _FACT_BYTES * len(self.facts)
+
+    @once
+    def listed(self) -> list[Known]:
+        """The facts and instructions that are sure, ended or not, oldest first."""
+        known = (
+            fact
+            for fact in self.facts.values()
+            if fact.is_sure
+            and not fact.shown.entry.withheld
+            and (fact.kind == "instruction" or (fact.kind == "fact" and not _is_how_to(fact)))
+        )
+        return sorted(known, key=lambda fact: fact.shown.order)
+
+    def instructions(self, session: str | None, at: int = FOREVER) -> list[Telling]:
+        """Those in force in a session: the pinned first, and then the newest."""
+        found = []
+        for rule in map(self.facts.__getitem__, self._rules):
+            holding = rule.holding if at == FOREVER else [each for each in rule.tellings if each.holds(at)]
+            if rule.kind == "session_rule":
+                holding = [
+                    t for t in holding if session and t.entry.session == session and not t.entry.archived
+                ]
+            if holding and rule.is_sure:
+                found.append((rule.is_pinned, rule.shown if rule.shown in holding else holding[-1]))
+        return [telling for _, telling in sorted(found, key=lambda p: (p[0], p[1].order), reverse=True)]
+
+    def ended_by(self, id: str) -> tuple[Telling, ...]:
+        return self._ended.get(id, ())
+
+    def replaced(self, fact: Known) -> Telling | None:
+        """The value that it took the place of."""
+        older = (telling for telling in self.ended_by(fact.id) if not telling.entry.withheld)
+        return max(older, key=lambda telling: telling.order, default=None)
+
+    def newer(self, id: str, at: int = FOREVER) -> list[Telling]:
+        """What may have replaced a fact by then, and the last in the line of those that may have since."""
+        found: dict[str, Telling] = {}
+        for doubter in self._doubted.get(id, ())[-2:]:
+            line = self._line_from(doubter, at)
+            found |= {telling.mention.fact: telling for telling in (line[:1] + line[-1:])}
+        found.pop(id, None)
+        return list(found.values())
+
+    def aliases(self, terms: Set[str]) -> set[str]:
+        """Other words for the people, pets and projects among these: "Eva" for "sister", and back."""
+        found: set[str] = set()
+        for term in self._named.keys() & terms:
+            for telling in self._named[term]:
+                role, name = terms_of(telling.said.role), terms_of(telling.said.name)
+                if telling.holds() and (role <= terms or term in name):
+                    found |= role | name
+        return found - terms
+
+    def is_outdated(self, entry: Entry, text: str, at: int) -> bool:
+        """Whether words from a chat repeat a value that had ended by then.
+
+        The user may still speak of a town that they have left, but not of one that they never lived in.
+        """
+        if not self._old:
+            return False
+        found = terms_of(text)
+        return any(
+            old.ended_at <= at
+            and old.echoed[0] <= entry.at <= old.echoed[1]
+            and (old.was_wrong or entry.voice != "user")
+            and old.value.is_in(found)
+            for term in self._old.keys() & found
+            for old in self._old[term]
+        )
+
+    def _line_from(self, telling: Telling, at: int) -> list[Telling]:
+        """The values that hold, from this one on. Each step is to a later one, so the line ends."""
+        line: list[Telling] = []
+        while telling.at <= at:
+            if telling.holds(at):
+                line.append(telling)
+            id, ended = telling.mention.fact, telling.ended
+            successor = self.facts.get(ended.by or "") if ended else None
+            later = (successor.shown,) if successor else self._doubted.get(id, ())[-1:]
+            if not later or later[0].order <= telling.order:
+                break
+            telling = later[0]
+        return line
+
+    def _add(self, versions: Versions) -> None:
+        entry = versions[-1]
+        if entry.voice or entry.origin == "chat":
+            self.chat[entry.id] = entry
+        if entry.mentions is None and (is_message(entry) or is_note(entry)):
+            (self.unread_messages if is_message(entry) else self.unread_notes)[entry.id] = None
+        for telling in tellings_in(entry):
+            id = telling.mention.fact
+            others = self.facts[id].tellings if id in self.facts else ()
+            self._set(id, _in_order(others, telling))
+            for table, key in self._filing(telling):
+                table[key] = _in_order(table.get(key, ()), telling)
+        for old in _old_values(versions):
+            for term in _anchors(old.value):
+                self._old[term] = (*self._old.get(term, ()), old)
+
+    def _remove(self, versions: Versions) -> None:
+        entry = versions[-1]
+        for listing in self.chat, self.unread_messages, self.unread_notes:
+            listing.pop(entry.id, None)
+        for telling in tellings_in(entry):
+            if fact := self.facts.get(telling.mention.fact):
+                self._set(fact.id, tuple(each for each in fact.tellings if each.entry.id != entry.id))
+            for table, key in self._filing(telling):
+                if left := tuple(each for each in table.pop(key, ()) if each.entry.id != entry.id):
+                    table[key] = left
+        for term in {term for old in _old_values(versions) for term in _anchors(old.value)}:
+            if kept := tuple(old for old in self._old.pop(term, ()) if old.owner != entry.id):
+                self._old[term] = kept
+
+    def _set(self, id: str, tellings: tuple[Telling, ...]) -> None:
+        self._rules.pop(id, None)
+        self.facts.pop(id, None)
+        if tellings:
+            self.facts[id] = Known(id, tellings)
+            if tellings[-1].said.kind in ("instruction", "session_rule"):
+                self._rules[id] = None
+
+    def _filing(self, telling: Telling) -> list[tuple[dict[str, tuple[Telling, ...]], str]]:
+        said, places = telling.said, [(self._doubted, id) for id in telling.mention.doubts]
+        if telling.entry.stale and (ended := telling.ended) and ended.by:
+            places.append((self._ended, ended.by))
+        if said.role and said.name:
+            places += [(self._named, term) for term in terms_of(f"{said.role} {said.name}")]
+        return places
+
+
+def is_heeded(telling: Telling, settings: Settings) -> bool:
+    """What was noticed under other settings stays stored, and is passed over."""
+    is_rule = telling.said.kind != "fact"
+    return not telling.mention.noticed or (
+        settings.notice_facts and (settings.notice_instructions or not is_rule)
+    )
+
+
+def _is_how_to(fact: Known) -> bool:
+    return fact.shown.entry.tier is Tier.PROCEDURAL and not (fact.shown.mention.noticed or fact.is_pinned)
+
+
+def _in_order(tellings: tuple[Telling, ...], new: Telling) -> tuple[Telling, ...]:
+    if not tellings or tellings[-1].order <= new.order:
+        return (*tellings, new)
+    return tuple(sorted((*tellings, new), key=lambda telling: telling.order))
+
+
+def _anchors(value: Value) -> list[str]:
+    """As few of its words as will do for an echo to hold one of them."""
+    return sorted(value.terms, key=lambda term: (-len(term), term))[: len(value.terms) - value.least + 1]
+
+
+def _old_values(versions: Versions) -> list[OldValue]:
+    entry, found = versions[-1], []
+    for telling in tellings_in(entry) if entry.stale else ():
+        if (ended := telling.ended) and telling.said.kind == "fact":
+            values, was_wrong = values_of(telling, frozenset(ended.kept)), telling.is_corrected
+            echoed = telling.at, FOREVER if was_wrong else ended.since
+            found += [OldValue(each, entry.id, ended.since, echoed, was_wrong) for each in values]
+    for past in versions[-1 - _PAST_VERSIONS : -1]:
+        values = changed_value(terms_of(past.text), terms_of(entry.text)) if len(past.spans) == 1 else []
+        found += [OldValue(each, entry.id, entry.valid_from) for each in values]
+    return found

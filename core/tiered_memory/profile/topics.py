@@ -1,0 +1,57 @@
+"""Which memories and facts are about a topic, such as "my medication"."""
+
+from collections.abc import Callable, Sequence
+from typing import Final, NamedTuple
+
+from tiered_memory.entry import Entry, Vectors
+from tiered_memory.profile.known import Telling, tellings_in
+from tiered_memory.reading.reader import SURE, Reader
+from tiered_memory.text.terms import terms_of
+
+_PATIENCE: Final = 40  # texts in a row that are on something else, after which the further ones are too
+_SPELT_OUT: Final = 0.05  # the chance that will do for a text which has all of the topic's words
+_SUBJECT: Final = 0.1  # as much cosine as a shared subject is worth, in choosing what to read first
+
+
+class Found(NamedTuple):
+    entries: list[Entry]
+    facts: set[str]
+
+
+class _Text(NamedTuple):
+    words: str
+    nearness: float
+    entry: Entry
+    telling: Telling | None
+
+
+def about(
+    topic: str,
+    vector: Vectors,
+    entries: Sequence[Entry],
+    vectors_of: Callable[[Entry], Vectors],
+    reader: Reader,
+) -> Found:
+    """The reader judges the nearest texts, for as long as it finds any. A reply counts only by its words."""
+    wanted, texts = terms_of(topic), []
+    subjects = reader.subjects(topic)
+    for entry in entries:
+        cosines = (vectors_of(entry) @ vector).tolist()
+        texts += [
+            _Text(entry.text[slice(*s)], near, entry, None)
+            for s, near in zip(entry.spans, cosines, strict=False)
+        ]
+        for telling in tellings_in(entry):
+            shared = sum(subjects.get(subject, 0) * chance for subject, chance in telling.said.subjects)
+            texts.append(_Text(telling.text, max(cosines) + _SUBJECT * shared, entry, telling))
+    found, verdicts, misses = Found([], set()), dict[str, float](), 0
+    for text in sorted(texts, key=lambda text: -text.nearness):
+        is_spelt_out = bool(wanted) and wanted <= terms_of(text.words)
+        if is_spelt_out or (misses < _PATIENCE and text.entry.voice != "assistant"):
+            if text.words not in verdicts:
+                verdicts[text.words] = reader.concerns(topic, text.words)
+                misses = 0 if verdicts[text.words] >= SURE else misses + 1
+            if verdicts[text.words] >= (_SPELT_OUT if is_spelt_out else SURE):
+                found.entries.append(text.entry)
+                found.facts.update([text.telling.mention.fact] if text.telling else ())
+    return found

@@ -1,0 +1,67 @@
+"""Any reader, with its answers checked, its failures named, and its latest readings kept."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Final, get_args
+
+from tiered_memory.entry import Kind, Statement
+from tiered_memory.errors import InvalidInputError, ModelError
+from tiered_memory.reading.reader import Comparison, Needs, Reader, Reading
+from tiered_memory.reading.trained import TrainedReader
+from tiered_memory.threads import Latest, unforked
+
+_READINGS: Final = 256
+
+
+class CheckedReader:
+    """A message is read before the model replies, and that reading is used again when the turn is stored."""
+
+    def __init__(self, reader: Reader | None) -> None:
+        if reader is not None and (isinstance(reader, type) or not isinstance(reader, Reader)):
+            raise InvalidInputError(
+                "reader must be an object with the methods read, compare, concerns, needs and subjects, "
+                f"such as a subclass of TrainedReader, not {type(reader).__name__}."
+            )
+        self.is_ours, self._reader = reader is None, reader or TrainedReader()
+        self._readings = Latest[Reading](_READINGS)
+
+    def read(self, message: str, before: str) -> Reading:
+        return self._readings.kept((message, before), lambda: self._read(message, before))
+
+    def compare(self, earlier: str, later: str) -> Comparison:
+        with _named_failure():
+            return Comparison(*map(float, self._reader.compare(earlier, later)))
+
+    def concerns(self, topic: str, text: str) -> float:
+        with _named_failure():
+            return float(self._reader.concerns(topic, text))
+
+    def needs(self, request: str) -> Needs:
+        with _named_failure():
+            return Needs(*self._reader.needs(request))
+
+    def subjects(self, note: str) -> Mapping[str, float]:
+        with _named_failure():
+            return dict(self._reader.subjects(note))
+
+    def _read(self, message: str, before: str) -> Reading:
+        with _named_failure():
+            reading, done = tuple(sorted(Statement(*said) for said in self._reader.read(message, before))), 0
+            for said in reading:
+                if not done <= said.start < said.end <= len(message) or said.kind not in get_args(Kind):
+                    raise ValueError(
+                        "a statement lies outside its message, overlaps another or has no known kind"
+                    )
+                done = said.end
+            return reading
+
+
+@contextmanager
+def _named_failure() -> Iterator[None]:
+    try:
+        with unforked:
+            yield
+    except ModelError:
+        raise
+    except Exception as error:
+        raise ModelError(f"The reader failed: {type(error).__name__}: {error}") from error

@@ -1,0 +1,103 @@
+"""Our reader: the base model's layers, fine-tuned to mark a message and to compare two texts."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Final
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from tiered_memory.entry import Vectors
+from tiered_memory.models.encoder import Layers, Tokens, base
+from tiered_memory.models.hub import Lazy
+from tiered_memory.reading import network as net
+from tiered_memory.reading.reader import Comparison, Needs, Reading
+from tiered_memory.reading.statements import statements
+from tiered_memory.reading.subjects import SUBJECTS
+from tiered_memory.text.passages import sentences
+from tiered_memory.text.quoting import body_start, without_quotations
+
+MOST_READ: Final = 20_000  # characters of a message. Of a longer one, half as many at each end.
+_MOST_BEFORE: Final = 400
+_MOST_COMPARED: Final = 1_000
+
+
+class _Network:
+    def __init__(self) -> None:
+        tensors = load_file(net.LAYERS_FILE)
+        self._roles, self._head, self._bias = (tensors.pop(name) for name in ("roles", "head", "head_bias"))
+        self._layers = Layers(tensors)
+
+    def __call__(self, task: int, first: Sequence[int], second: Sequence[int]) -> Vectors:
+        """Each token's scores."""
+        ids, roles = net.joined(task, first[-net.CONTEXT :], second[: net.WINDOW])
+        words = base().words(ids)
+        halfway, last = self._layers(words + base().places[: len(ids)] + self._roles[roles])
+        return np.hstack([last, halfway, words]) @ self._head + self._bias  # type: ignore[no-any-return]
+
+
+_network: Final = Lazy(_Network)
+_heads: Final = Lazy(lambda: {name: w.astype(np.float32) for name, w in load_file(net.HEADS_FILE).items()})
+
+
+class TrainedReader:
+    """The default `Reader`. Its models load on first use, once for the process."""
+
+    def read(self, message: str, before: str) -> Reading:
+        half = MOST_READ // 2
+        if len(message) > MOST_READ:
+            ends = self.read(message[:half], before), self.read(message[-half:], "")
+            return (*ends[0], *(said.moved(len(message) - half) for said in ends[1]))
+        own = without_quotations(message)
+        own = own[body_start(own) :].strip().rjust(len(own.rstrip()))
+        tokens = base().tokens(net.with_visible_lines(own))
+        context, scores = _ids(before[-_MOST_BEFORE:]), []
+        for window in _windows(own, tokens):
+            scores.append(
+                _network()(net.READ, context, tokens.ids[window])[window.start - window.stop - 1 : -1]
+            )
+            # The opening often says what the rest is, such as a letter to be translated.
+            context = tokens.ids[: net.CONTEXT // 2] + tokens.ids[window][-net.CONTEXT // 2 :]
+        return tuple(statements(own, before, tokens.spans, np.concatenate(scores))) if scores else ()
+
+    def compare(self, earlier: str, later: str) -> Comparison:
+        scores = _network()(net.COMPARE, _ids(earlier)[: net.CONTEXT], _ids(later)).mean(0)
+        _, replaces, repeats = net.softmax(scores[net.RELATION]).tolist()
+        return Comparison(replaces, repeats)
+
+    def concerns(self, topic: str, text: str) -> float:
+        scores = _network()(net.CONCERNS, _ids(topic)[: net.CONTEXT], _ids(text)).mean(0)
+        return float(net.sigmoid(scores[net.ABOUT])[0])
+
+    def needs(self, request: str) -> Needs:
+        scores = _from_base(request)
+        none, chat, me, past, follow, _, out = net.softmax(scores[net.PURPOSE]).tolist()
+        needed = dict(zip(SUBJECTS, net.sigmoid(scores[net.NEEDED]).tolist(), strict=True))
+        return Needs(needed, 1 - none - chat, out, me, chat, past, follow)
+
+    def subjects(self, note: str) -> Mapping[str, float]:
+        return dict(zip(SUBJECTS, net.softmax(_from_base(note)[net.NOTED]).tolist(), strict=True))
+
+
+def _ids(text: str) -> list[int]:
+    return base().ids(net.with_visible_lines(text[:_MOST_COMPARED].strip()))
+
+
+def _from_base(text: str) -> Vectors:
+    """The default embedder has just made this pass, so these scores cost next to nothing."""
+    heads = _heads()
+    hidden = np.maximum(base().summary(text) @ heads["hidden"] + heads["hidden_bias"], 0)
+    return hidden @ heads["head"] + heads["head_bias"]
+
+
+def _windows(text: str, tokens: Tokens) -> Iterator[slice]:
+    """Runs of whole sentences that the network can read at once."""
+    ends = [end for _, end in tokens.spans]
+    cuts = [bisect_right(ends, end) for _, end in sentences(text, (0, len(text)))]
+    start = 0
+    while start < len(ends):
+        stop = min(start + net.WINDOW, len(ends))
+        if stop < len(ends) and (at := bisect_right(cuts, stop)) and cuts[at - 1] > start + net.WINDOW // 4:
+            stop = cuts[at - 1]
+        yield slice(start, stop)
+        start = stop

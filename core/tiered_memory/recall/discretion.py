@@ -1,0 +1,67 @@
+"""A private matter goes only to a request that needs it, or that asks for it."""
+
+from typing import Final
+
+import numpy as np
+
+from tiered_memory.entry import Vectors
+from tiered_memory.profile.known import tellings_in
+from tiered_memory.reading.reader import SURE
+from tiered_memory.reading.subjects import SUBJECTS, VITAL
+from tiered_memory.recall.index import NONE, Mask, Numbers, ScopeIndex
+from tiered_memory.recall.query import Question
+from tiered_memory.text.terms import terms_of
+
+# How likely a request must be to need the subject.
+_BAR: Final = np.array([0.02 if subject in VITAL else 0.04 for subject in SUBJECTS], np.float32)
+_BAR_FOR_OTHERS: Final = 0.5
+_FOR_OTHERS: Final = 0.35
+_CLOSE: Final = 3.0  # standard deviations above chance, at which a request is about the fact itself
+_MUST: Final = np.array([0.25 if subject in VITAL else np.inf for subject in SUBJECTS], np.float32)
+
+
+def need(index: ScopeIndex, rows: Numbers, question: Question) -> Vectors:
+    """For each fact, the chance that the request needs its subject."""
+    found: Vectors = np.vecdot(question.subjects[index.columns.subjects[rows]], index.columns.chances[rows])
+    return found
+
+
+def is_vital(index: ScopeIndex, rows: Numbers, question: Question) -> Mask:
+    """Whether each is an allergy, a medicine or the like, which the request touches."""
+    columns = index.columns
+    found: Mask = (
+        question.subjects[columns.subjects[rows]] * columns.chances[rows] >= _MUST[columns.subjects[rows]]
+    )
+    return found.any(1) & (columns.confidence[rows] >= SURE)
+
+
+def without_private(index: ScopeIndex, allowed: Mask, question: Question, covered: Vectors) -> Mask:
+    """Nor their passages, or the replies to those. `covered` is each row's share of the question's words."""
+    rows, needs = index.private, question.needs
+    if not len(rows) or not needs.subjects or needs.about_user >= SURE:
+        return allowed
+    needed, shown = need(index, rows, question), allowed.copy()
+    if needs.for_others >= _FOR_OTHERS:
+        rows = rows[(needed < _BAR_FOR_OTHERS) & (covered[rows] < 0.5)]
+        rows = rows[[not (covered[row] and _is_named(index, row, question)) for row in rows.tolist()]]
+        if needs.past_reply < SURE:  # any reply may repeat one
+            shown &= ~index.columns.assistant
+    else:
+        rows = rows[(needed < _BAR[index.columns.subjects[rows, 0]]) & (covered[rows] == 0)]
+        rows = rows[
+            index.matrix[rows].dot(question.aim) - question.chance.mean < _CLOSE * question.chance.spread
+        ]
+    holders = rows - index.columns.part[rows] + index.columns.holder[rows]
+    replies = index.links.next[holders]
+    shown[np.concatenate([rows, holders, replies[(replies != NONE) & index.columns.assistant[replies]]])] = (
+        False
+    )
+    return shown
+
+
+def _is_named(index: ScopeIndex, row: int, question: Question) -> bool:
+    """Whether the question has a word that carries the fact's value."""
+    entry = index.entry_at(row)
+    span = entry.parts[index.columns.part[row]]
+    keys = (key for telling in tellings_in(entry) if telling.span == span for key in telling.said.keys)
+    return any(terms_of(key) & question.terms.keys() for key in keys)
