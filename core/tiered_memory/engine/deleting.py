@@ -8,6 +8,7 @@ from tiered_memory.engine import operations as ops
 from tiered_memory.engine.engine import Engine
 from tiered_memory.engine.snapshot import Snapshot
 from tiered_memory.entry import MICROSECOND, Address, Entry, to_datetime
+from tiered_memory.filters import Filter
 from tiered_memory.profile import removal, topics
 from tiered_memory.profile.forgetting import Loss
 from tiered_memory.profile.known import tellings_in
@@ -23,11 +24,17 @@ def loss_in(engine: Engine, snapshot: Snapshot, may_take: Callable[[Entry], bool
     return Loss(snapshot.profile, scratch, engine.options.reader, may_take)
 
 
-def named(engine: Engine, ids: Sequence[str], *, with_exchange: bool = False) -> Choice:
+def named(
+    engine: Engine,
+    ids: Sequence[str],
+    may_take: Callable[[Entry], bool] = lambda _: True,
+    *,
+    with_exchange: bool = False,
+) -> Choice:
     """Memories and facts."""
 
     def choose(snapshot: Snapshot) -> Loss:
-        loss, profile = loss_in(engine, snapshot), snapshot.profile
+        loss, profile = loss_in(engine, snapshot, may_take), snapshot.profile
         for id in dict.fromkeys(ids):
             versions = snapshot.get(id)
             entry = versions[-1] if versions else None
@@ -48,6 +55,25 @@ def about(engine: Engine, topic: str, may_take: Callable[[Entry], bool]) -> Choi
         loss = loss_in(engine, snapshot, may_take)
         take_topic(engine, snapshot, loss, topic, may_take)
         loss.make_sure()
+        return loss
+
+    return choose
+
+
+def held(engine: Engine, hold: str, may_take: Callable[[Entry], bool]) -> Choice:
+    """What a request to forget withheld, without waiting for its last day."""
+
+    def choose(snapshot: Snapshot) -> Loss:
+        (loss := loss_in(engine, snapshot, may_take)).take_held(hold)
+        return loss
+
+    return choose
+
+
+def everything(engine: Engine, may_take: Callable[[Entry], bool]) -> Choice:
+    def choose(snapshot: Snapshot) -> Loss:
+        loss = loss_in(engine, snapshot, may_take)
+        loss.take_all(versions[-1] for versions in snapshot.memories())
         return loss
 
     return choose
@@ -78,7 +104,9 @@ def forget(
     def plan(snapshot: Snapshot) -> list[ops.Operation]:
         losses.append(loss := choose(snapshot))
         loss.spare(spare)
-        return [*cutting(loss.sure.values()), *withholding(loss.guessed.values(), last_day(snapshot))]
+        takes = [*cutting(loss.sure.values()), *withholding(loss.guessed.values(), last_day(snapshot))]
+        # This matches nothing here, and voids the tools' results that other workers hold.
+        return [*takes, ops.Clear(Filter(frozenset()), matches_learning=True)] if loss.is_all else takes
 
     losses: list[Loss] = []
     snapshot = engine.known(address)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
+from uuid import uuid4
 
 from tiered_memory.engine import operations as ops
 from tiered_memory.engine.deleting import loss_in, withholding
@@ -107,6 +108,20 @@ def update(
     _read_if_fact(engine, address, id)
     written = engine.commit(address, plan)
     return next((entry for entry in reversed(written) if entry.id == id), written[0]).record(address.scope)
+
+
+def add(engine: Engine, address: Address, text: str, kind: FactKind, id: str | None = None) -> None:
+    """Store words as the user's own, outside any chat. With an `id`, they replace that memory's."""
+    tier = Tier.PROCEDURAL if kind == "instruction" else Tier.SEMANTIC
+    fields = {"text": text, "scope": address.scope, "id": id or uuid4().hex, "tier": tier, "speaker": "user"}
+    note = screen(as_note(fields), engine.options.before_write)
+
+    def plan(snapshot: Snapshot) -> list[ops.Operation]:
+        current = (fact for fact in known(snapshot, "chat") if fact.is_current(snapshot.now))
+        is_known = not id and any((fact.kind, fact.shown.text) == (kind, note.text) for fact in current)
+        return [] if is_known else [ops.Remember(note, marks={"role": "user"})]
+
+    engine.commit(address, plan)
 
 
 def promote(engine: Engine, address: Address, id: str) -> Record:

@@ -98,19 +98,18 @@ def _write(engine: Engine, file: File, addresses: list[Address]) -> int:
         for address in addresses:
             named = {} if address.namespace == engine.options.namespace else {"namespace": address.namespace}
             memories = sorted(engine.snapshot(address).memories(), key=lambda versions: versions[-1].seq)
-            for *history, current in pacer.paced(memories):
-                line = {
-                    "format": FORMAT,
-                    **named,
-                    "scope": address.scope,
-                    "id": current.id,
-                    **_fields(current),
-                }
-                text = json.dumps(line | {"history": list(map(_fields, history))}, ensure_ascii=False)
-                # A lone surrogate, which metadata may hold, becomes its JSON escape.
-                output.write(text.translate(_LINE_BREAKS).encode(errors="backslashreplace").decode() + "\n")
+            for versions in pacer.paced(memories):
+                output.write(as_line(versions, address.scope, **named))
             count += len(memories)
     return count
+
+
+def as_line(versions: Versions, scope: str | None, **named: str | None) -> str:
+    *history, current = versions
+    line = {"format": FORMAT, **named, "scope": scope, "id": current.id, **_fields(current)}
+    text = json.dumps(line | {"history": list(map(_fields, history))}, ensure_ascii=False)
+    # A lone surrogate, which metadata may hold, becomes its JSON escape.
+    return text.translate(_LINE_BREAKS).encode(errors="backslashreplace").decode() + "\n"
 
 
 def import_(engine: Engine, file: File, *, progress: bool) -> int:

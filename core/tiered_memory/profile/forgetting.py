@@ -58,6 +58,7 @@ class Loss:
         self.sure: dict[str, Take] = {}
         self.guessed: dict[str, Take] = {}
         self.found = 0  # of the ids that were named
+        self.is_all = False
         self._profile, self._scratch, self._reader, self._may_take = profile, scratch, reader, may_take
         self._taken: dict[str, Entry] = {}
         self._followed: set[str] = set()
@@ -148,6 +149,17 @@ class Loss:
                 or not exchange.messages
             ):
                 self._take(entry, _facts_in(entry), True, False)
+
+    def take_all(self, entries: Iterable[Entry]) -> None:
+        """Each of a scope's memories that is within reach, whoever it answered."""
+        self.is_all = True
+        for entry in entries:
+            self._take(entry, _facts_in(entry), True, False)
+
+    def take_held(self, id: str) -> None:
+        for entry in self._chat:
+            for hold in (hold for hold in entry.holds if hold.id == id):
+                self._take(entry, _facts_in(entry).difference(hold.spares), True, False)
 
     def take_topic(self, entries: Iterable[Entry], facts: Collection[str]) -> None:
         """These memories, but for the facts in them that are on something else."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tiered_memory.entry import Entry, Mention, Statement, Vectors, digest
 from tiered_memory.profile.changes import Changes, mention_of
-from tiered_memory.profile.known import Telling, is_message, tellings_in
+from tiered_memory.profile.known import Telling, added_as, is_message, tellings_in
 from tiered_memory.profile.profile import Profile
 from tiered_memory.reading.reader import SURE, Reader
 from tiered_memory.reading.secrets import occurrences
@@ -88,8 +88,7 @@ class Intake:
             is_order = may_order and any(each.kind == "instruction" for each in reading)
             keys = tuple(key for each in reading for key in each.keys)
             said = said._replace(kind="instruction" if is_order else "fact", keys=keys)
-        if held:
-            said = said._replace(kind=held.said.kind)
+        said = said._replace(kind=added_as(entry) or (held.said if held else said).kind)
         return Mention(said, entry.id, noticed=False)
 
     def _corrected_by(self, note: Entry) -> Telling | None:

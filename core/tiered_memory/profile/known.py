@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tiered_memory.entry import FOREVER, Entry, Mention, Span, Stale, Statement
+from tiered_memory.entry import FOREVER, Entry, Kind, Mention, Span, Stale, Statement
 from tiered_memory.reading.reader import SURE
 from tiered_memory.reading.subjects import TOPIC_OF
 from tiered_memory.records import Origin, Tier
@@ -12,10 +12,17 @@ from tiered_memory.threads import once
 _FOR_NOTES = (Tier.SEMANTIC, Tier.PROCEDURAL)
 
 
+def added_as(entry: Entry) -> Kind | None:
+    """What the user said that it is, if they added it outside any chat. No reader overrules that."""
+    if entry.role != "user" or entry.session is not None or entry.tier not in _FOR_NOTES:
+        return None
+    return "instruction" if entry.tier is Tier.PROCEDURAL else "fact"
+
+
 def is_message(entry: Entry) -> bool:
     """Whether facts are looked for within it."""
     is_turn = entry.tier not in _FOR_NOTES or (entry.origin == "chat" and entry.source is None)
-    return entry.voice == "user" and is_turn
+    return entry.voice == "user" and is_turn and not added_as(entry)
 
 
 def is_note(entry: Entry) -> bool:
@@ -89,7 +96,8 @@ def tellings_in(entry: Entry) -> Iterator[Telling]:
         if mention.noticed or (is_note(entry) and mention.said.kind != "secret"):
             yield Telling(entry, mention)
     if not entry.mentions and (entry.pinned or is_note(entry)):
-        yield Telling(entry, Mention(Statement(0, len(entry.text)), entry.id, noticed=False))
+        said = Statement(0, len(entry.text), added_as(entry) or "fact")
+        yield Telling(entry, Mention(said, entry.id, noticed=False))
 
 
 @dataclass(eq=False)

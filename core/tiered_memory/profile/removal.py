@@ -28,7 +28,11 @@ def cut(versions: Versions, take: Take) -> Versions:
     if take.versions:
         return tuple(version for version in versions if version.seq not in take.versions)
     if take.rest:
-        return _reduced(entry, _spans(entry, _spared(entry, take)))
+        spared = _spared(entry, take)
+        left = _reduced(entry, _spans(entry, spared))
+        # A request that spared all that is left has nothing more to withhold.
+        holds = tuple(hold for hold in entry.holds if not spared.issubset(hold.spares))
+        return with_holds(left, holds) if entry.holds else left
     edges = [0, *(edge for span in _spans(entry, take.facts) for edge in span), len(entry.text)]
     return _reduced(entry, zip(edges[::2], edges[1::2], strict=True))
 
