@@ -17,7 +17,7 @@ from tiered_memory.recall import ranking
 from tiered_memory.recall.companions import Companions
 from tiered_memory.recall.features import Source, Survey
 from tiered_memory.recall.index import NONE
-from tiered_memory.recall.match import Identity, Match, cover, holds
+from tiered_memory.recall.match import Identity, Match, cover, holds, overlap
 from tiered_memory.recall.query import Search
 from tiered_memory.recall.ranking import Points, Scored
 from tiered_memory.recall.repeats import Lookalikes, Repeats, lookalikes
@@ -112,7 +112,8 @@ class Selection:
         keys, ranked = {(match.shared, match.entry.key) for match in shown}, self._scored
         kept = {(ranked[s].shortlist.source.shared, ranked[s].shortlist.rows.item(c)) for s, c in self._kept}
         passed = {scored.shortlist.source.shared for scored in ranked if self._passes(scored)}
-        told = {(m.shared, t.mention.fact) for m in shown for t in tellings_in(m.entry)}
+        told = {(match.shared, id) for match in shown for id in _facts_in(match)}
+        kept |= {(None, self._sources[0].index.row_of(m.entry.key, m.span)) for m in self._listed()}
         if self._survey:
             self._score(discreet=False)
         missed = (match for _, match in self.by_points() if (match.shared, match.entry.key) not in keys)
@@ -128,25 +129,29 @@ class Selection:
     ) -> str:
         [source] = (source for source in self._sources if source.shared == match.shared)
         companions, own = self.companions[match.shared], source.index.rows_of(match.entry.key)
-        row, facts = source.index.row_of(match.entry.key, match.span), list(tellings_in(match.entry))
+        row = source.index.row_of(match.entry.key, match.span)
         if not source.current[row]:
             return "It has ended, or was replaced by a newer value."
         if companions.is_outdated(match):
             return "It repeats or replies to something that has since changed or been forgotten."
+        rules = source.profile.instructions(self._search.session) if match.shared is None else ()
+        if match.entry.pinned or any(rule.entry.id == match.entry.id for rule in rules):  # they pass no gate
+            return "There was no room left for it."
         if match.similarity < self._search.floor:
             return "Its similarity is below the threshold."
         is_private = not self._shown[match.shared][row] or not companions.completed(match)
         if is_private and self._search.question and self._search.question.needs.personal >= SURE:
             return "It touches on a private matter, which the message does not need."
         if match.shared not in passed:
-            return "Nothing in its scope bears on the message more than chance would."
-        if self._repeats.is_dropped(match) or any((match.shared, t.mention.fact) in told for t in facts):
+            return "Neither it nor the other memories bear on the message more than chance would."
+        facts = {(match.shared, id) for id in _facts_in(match)}
+        if self._repeats.is_dropped(match) or (facts and facts <= told):
             return "It repeats another memory."
         if any((match.shared, each) in kept for each in range(own.start, own.stop)):
             return "There was no room left for it."
         if source.index.columns.over_at[row] <= self._now:
             return "It was temporary and is over, and the message does not ask about it."
-        return "It is too unlikely to help, for the tokens that it would take."
+        return "It is too unlikely to help, for the room that it would take."
 
     def _score(self, *, discreet: bool = True) -> None:
         search = self._search
@@ -301,6 +306,11 @@ class Selection:
 def _rough_tokens(scored: Scored) -> Points:
     shortlist = scored.shortlist
     return _LINE_TOKENS + shortlist.source.index.columns.size[shortlist.rows] / _BYTES_A_TOKEN
+
+
+def _facts_in(match: Match) -> list[str]:
+    told = match.facts or (t for t in tellings_in(match.entry) if overlap(t.span, match.span))
+    return [telling.mention.fact for telling in told]
 
 
 def _sole_fact(match: Match) -> list[str]:
