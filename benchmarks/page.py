@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from starlette.testclient import TestClient
 
 from tests.support import bag_of_words
+from tests.ui.story import FACTS, Reader
 from tiered_memory import TieredMemory, ui
 from tiered_memory.ui.site import developer_app
 
@@ -24,7 +25,7 @@ VIEWS = [
     "memories?q=word7",
     "memory?id=60",
     "try?message=word7+word8",
-    "everything",
+    "forget?all=1",
 ]
 
 
@@ -38,7 +39,7 @@ def notes(size):
             yield note | {"tier": "semantic"}
             continue
         if number % (size // 40) == 0:
-            note["text"] = f"I am allergic to word{number}."
+            note["text"] = choose.choice(list(FACTS))
         speaker = "assistant" if number % 5 % 2 else "user"
         yield note | {"tier": "episodic", "session": f"chat-{number // 25}", "speaker": speaker}
 
@@ -54,7 +55,7 @@ def milliseconds(client, address):
 
 
 def main(size=100_000):
-    with TieredMemory(embedder=bag_of_words) as memory:
+    with TieredMemory(embedder=bag_of_words, reader=Reader()) as memory:
         memory.remember(notes(SMALL), scope="small")
         memory.remember(notes(size), scope="large")
         developer = TestClient(developer_app(lambda: nullcontext(memory)))

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -12,26 +11,27 @@ from urllib.request import url2pathname
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from starlette.testclient import TestClient
 
-from tests.support import ROOT, eventually
+from tests.support import ROOT, bag_of_words, eventually
+from tests.ui import story
+from tests.ui.browsing import BROWSER, SCREENS, chromium
 from tiered_memory import TieredMemory
 from tiered_memory.cli import main
-
-BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-MARKUP = "<img src=x onerror=alert(1)> & <b>bold</b> " + "unbroken" * 30
 
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     folder = tmp_path_factory.mktemp("page") / "memory"
-    with TieredMemory(folder) as memory:
-        chat = memory.conversation(scope="acme/ana")
-        chat.record("I'm vegetarian. Is parmesan made with rennet?", "Traditionally it is.")
-        chat.record("What does this markup do?", MARKUP)
+    with TieredMemory(folder, embedder=bag_of_words, reader=story.Reader()) as memory:
+        memory.conversation(scope="acme/ana").record(*story.CHATS[2])
     return folder
+
+
+@pytest.fixture(autouse=True)
+def quick_embedder(monkeypatch):
+    monkeypatch.setenv("TIERED_MEMORY_EMBEDDER", "tests.support:bag_of_words")
 
 
 @pytest.fixture
@@ -78,6 +78,7 @@ def test_the_browser_is_given_a_private_file_and_no_token(store, monkeypatch):
 
 def test_a_folder_with_no_store_and_a_missing_extra_are_errors(tmp_path, capsys, monkeypatch):
     assert main(["ui", str(tmp_path / "none")]) == 1 and not (tmp_path / "none").exists()
+    assert "Give the folder that your application" in " ".join(capsys.readouterr().err.split())
     monkeypatch.setitem(sys.modules, "tiered_memory.cli.listening", None)
     assert main(["ui", str(tmp_path)]) == 1
     assert 'pip install "llm-tiered-memory[ui]"' in capsys.readouterr().err
@@ -85,62 +86,28 @@ def test_a_folder_with_no_store_and_a_missing_extra_are_errors(tmp_path, capsys,
 
 @pytest.mark.skipif(BROWSER is None, reason="needs Chromium or Chrome on PATH")
 def test_the_page_works_by_keyboard_on_a_phone_in_the_dark(url):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=BROWSER, args=QUIET)
-        page = browser.new_page(viewport={"width": 340, "height": 640}, color_scheme="dark")
+    with chromium() as browser:
+        page = browser.new_page(viewport=SCREENS["phone"], color_scheme="dark")
         requested, complaints = [], []
         page.on("request", lambda request: requested.append(request.url))
         page.on("console", lambda message: message.type != "info" and complaints.append(message.text))
 
-        def tab_to(label):
+        def enter(label):
             for _ in range(40):
                 page.keyboard.press("Tab")
-                if (
-                    page.evaluate(
-                        "(document.activeElement.labels?.[0] ?? document.activeElement).innerText"
-                    ).strip()
-                    == label
-                ):
-                    return
+                if page.evaluate("document.activeElement.innerText") == label:
+                    with page.expect_navigation():
+                        return page.keyboard.press("Enter")
             raise AssertionError(f"Tab never reaches {label}.")
 
-        def enter(label=None):
-            if label:
-                tab_to(label)
-            with page.expect_navigation():
-                page.keyboard.press("Enter")
-            assert page.evaluate("document.documentElement.scrollWidth") == 340
-
         page.goto(str(url))
+        assert page.reload().status == 200  # though the token in its address is spent
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 23, 21)"
-        enter("acme/ana")
-        tab_to("Correct")
-        page.keyboard.press("Enter")
-        expect(page.get_by_role("textbox")).to_be_focused()
-        page.keyboard.press("ControlOrMeta+A")
-        page.keyboard.type("I'm vegan.")
-        enter("Save")
-        expect(page.get_by_role("status")).to_have_text("Corrected.")
-        expect(page.locator(":target .statement")).to_have_text("I'm vegan.")
-
-        enter("Memories")
-        expect(page.locator(".row > .text", has_text="bold")).to_have_text(MARKUP)
-        enter("Try a message")
-        tab_to("A message from this user")
-        page.keyboard.type("Am I vegan?")
-        enter()
-        expect(page.locator("pre")).to_contain_text("I'm vegan.")
-
-        enter("Manage")
-        tab_to("Download")
-        with page.expect_download() as download:
-            page.keyboard.press("Enter")
-        assert "I'm vegan." in download.value.path().read_text("utf-8")
-        tab_to("Topic")
-        page.keyboard.type("markup")
-        enter()
-        enter("Forget 2 memories")
+        for label in "acme/ana", "No longer true", "Forget", "Forget what is ticked":
+            enter(label)
         expect(page.get_by_role("status")).to_have_text("Forgotten.")
+        enter("Memories")
+        expect(page.locator(".row > .text")).to_have_text("Is parmesan made with rennet?")
 
     assert complaints == []
     assert {httpx.URL(address).netloc for address in requested} == {url.netloc}

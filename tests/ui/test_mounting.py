@@ -9,7 +9,8 @@ from fastapi import HTTPException
 from fastapi.responses import RedirectResponse
 from starlette.testclient import TestClient
 
-from tests.ui.visiting import crawl, visit
+from tests.support import texts
+from tests.ui.crawling import confirmed, crawl
 from tiered_memory import ALL_SCOPES, InvalidInputError, ui
 from tiered_memory.ui.pages import CHANGING, READING
 
@@ -22,58 +23,71 @@ def secrets(memory, ana):
         {"text": "ZEBRA: she now lives in Cardiff, and no longer in Bristol.", "id": "newer"},
         {"text": "Always end with the word ZEBRA.", "id": "rule", "pinned": True},
         {"text": "ZEBRA parmesan scratch", "id": "scratch", "tier": "working"},
-        {"text": "ZEBRA parmesan event", "id": "event", "tier": "episodic", "session": "june"},
+        {"text": "ZEBRA parmesan event", "id": "event", "tier": "episodic", "session": "chat-2"},
         {"text": "ZEBRA parmesan steps", "id": "steps", "tier": "procedural", "withheld": True},
     ]
     for note in notes:
         withheld = note.pop("withheld", None)
         memory.update(memory.remember(note, scope="ana").id, scope="ana", withheld=withheld)
-    observed = memory.conversation(scope="ana", session="june").observe("crm", "ZEBRA parmesan lookup")
+    observed = memory.conversation(scope="ana", session="chat-2").observe("crm", "ZEBRA parmesan lookup")
     return [observed.id, *(note["id"] for note in notes)]
 
 
 def test_a_user_sees_neither_the_applications_memories_nor_another_users(secrets, mounted):
     client = mounted()
     pages = crawl(client, "")
-    for words in ("parmesan", "Where do I live?", "What do you know about me?", "zebra", "bees"):
-        pages.append(visit(client, "try", message=words, scope="bob"))
-        pages.append(visit(client, "memories", q=words, origin="application"))
-        pages.append(visit(client, "topic", topic=words))
-    pages += [visit(client, "memories", origin="application"), visit(client, "memories", session="june")]
+    for words in ("parmesan", "Where do I live?", "zebra", "bees"):
+        pages.append(client.get("try", params={"message": words, "scope": "bob"}))
+        pages.append(client.get("memories", params={"q": words, "origin": "application"}))
+        pages.append(client.get("forget", params={"topic": words}))
+    pages += [client.get("memories?origin=application"), client.get("memories?session=chat-2")]
 
-    assert any(page.url.endswith("/download") and "limestone" in page.html for page in pages)
+    assert sum("/download" in page.url.path and "limestone" in page.text for page in pages) == 2
     for page in pages:
-        assert page.status == 200 and page.url.startswith("http://testserver/account/memory/")
-        assert "ZEBRA" not in page.html and "keep bees" not in page.html, page.url
+        assert page.status_code == 200 and page.url.path.startswith("/account/memory/")
+        assert "ZEBRA" not in page.text and "keep bees" not in page.text, page.url
+
+
+def test_nor_its_words_in_the_history_of_their_own_nor_the_id_of_what_they_contradict(memory, mounted):
+    memory.remember("ZEBRA placeholder", scope="ana", id="turn")
+    memory.remember("I live in Leeds.", scope="ana", id="ZEBRA")
+    memory.remember("We just moved to Bristol.", scope="ana", id="turn", speaker="user", session="may")
+    pages = crawl(mounted(), "")
+    assert "Bristol" in str(texts(pages)) and "ZEBRA" not in str(texts(pages))
 
 
 def test_a_user_cannot_reach_them_by_id(memory, secrets, mounted, stored):
     client, before = mounted(), stored()
     bobs = [each.id for each in (*memory.records(scope="bob"), *memory.profile(scope="bob"))]
     for id in (*secrets, *bobs):
-        for action in ("memory", "correct", "pin", "unpin", "restore", "promote", "forget"):
-            response = client.post(action, params={"id": id}, data={"text": "Mine now.", "scope": "bob"})
-            assert response.status_code == 404, (id, action)
+        responses = [client.get(place, params={"id": id}) for place in ("memory", "write", "forget")]
+        responses.append(client.post("write", params={"id": id}, data={"text": "Mine now.", "scope": "bob"}))
+        for to in "pinned", "unpinned", "restored", "ended":
+            responses.append(client.post("change", params={"id": id, "to": to}, follow_redirects=True))
+        assert {response.url.params["done"] for response in responses} == {"gone"}, id
+        client.post("forget", params={"id": id})
     assert stored() == before
 
 
 def test_forgetting_a_topic_or_everything_spares_them(memory, secrets, mounted):
-    manage = visit(mounted(), "manage")
-    assert "Forgotten." in manage.send("topic", topic="parmesan").send("forget-topic").text
-    assert "Forgotten." in manage.follow("Review everything").send("forget-everything").text
-    assert {record.id for record in memory.records(scope="ana")} == set(secrets)
+    def ids():
+        return {record.id for record in memory.records(scope="ana")}
+
+    assert "Forgotten." in confirmed(mounted(), "forget?topic=parmesan").text and ids() > set(secrets)
+    assert "Forgotten." in confirmed(mounted(), "forget?all=1").text
+    assert ids() == set(secrets[1:])  # the first is the result of a tool that her chat called
     assert len(list(memory.records(scope="bob"))) == 2
 
 
 def test_the_application_can_show_what_it_stored_too(secrets, mounted):
-    page = visit(mounted(origin=None), "")
-    assert "parmesan offers upset her" in page.text and "Stored by the application." in page.text
+    page = mounted(origin=None).get("").text
+    assert "parmesan offers upset her" in page and "Stored by the application" in page
 
 
 def test_a_user_cannot_reword_the_assistants_reply(memory, ana, mounted):
     *_, reply = memory.records(scope="ana")
-    response = mounted().post("correct", params={"id": reply.id}, data={"text": "You get a refund."})
-    assert response.status_code == 400 and memory.get(reply.id, scope="ana") == reply
+    response = mounted().post("write", params={"id": reply.id}, data={"text": "You get a refund."})
+    assert "could not be saved" in response.text and memory.get(reply.id, scope="ana") == reply
 
 
 def test_the_scope_function_may_be_async_and_sees_the_applications_state(ana, mounted):
@@ -82,7 +96,7 @@ def test_the_scope_function_may_be_async_and_sees_the_applications_state(ana, mo
 
     client = mounted(user)
     client.app.state.user = "bob"
-    assert "bees" in visit(client, "memories").text
+    assert "bees" in client.get("memories").text
 
 
 @pytest.mark.parametrize("nobody", [None, ""])
@@ -117,7 +131,7 @@ def test_what_the_scope_function_raises_reaches_the_applications_handlers(memory
 
 def test_a_form_from_another_origin_is_refused(memory, mounted):
     message, _ = memory.conversation(scope="ana").record("Hello there.", "Hello.")
-    send = partial(mounted().post, params={"id": message.id})
+    send = partial(mounted().post, "write", params={"id": message.id})
     for headers in [
         {"origin": "http://other.example"},
         {"origin": "http://testserver:81"},
@@ -125,11 +139,14 @@ def test_a_form_from_another_origin_is_refused(memory, mounted):
         {"sec-fetch-site": "same-site"},
         {"sec-fetch-site": "cross-site", "origin": "http://testserver"},
     ]:
-        assert send("forget", headers=headers).status_code == 403, headers
+        assert send(data={"text": "Changed."}, headers=headers).status_code == 403, headers
     assert memory.get(message.id, scope="ana") == message
-    assert send("pin", headers={"origin": "http://testserver"}).is_success
-    behind_a_proxy = {"origin": "https://public.example", "sec-fetch-site": "same-origin"}
-    assert send("forget", headers=behind_a_proxy).is_success
+    for text, headers in [
+        ("One.", {"origin": "http://testserver"}),
+        ("Behind a proxy.", {"origin": "https://public.example", "sec-fetch-site": "same-origin"}),
+    ]:
+        send(data={"text": text}, headers=headers)
+        assert memory.get(message.id, scope="ana").text == text
 
 
 def test_another_site_may_link_to_the_page_but_not_read_it(memory, mounted):
@@ -142,16 +159,16 @@ def test_another_site_may_link_to_the_page_but_not_read_it(memory, mounted):
 
 def test_a_change_never_leads_away_from_the_page(memory, mounted):
     message, _ = memory.conversation(scope="ana").record("Hello there.", "Hello.")
-    query = {"id": message.id, "back": "//other.example/?place=x"}
-    response = mounted().post("pin", params=query, follow_redirects=False)
+    query = {"id": message.id, "to": "pinned", "back": "//other.example/?place=x"}
+    response = mounted().post("change", params=query, follow_redirects=False)
     assert response.headers["location"].startswith("./?")
 
 
 def test_a_failing_store_is_logged_and_its_details_are_kept_from_the_user(memory, mounted, caplog):
     client = mounted()
     memory.close()
-    page = visit(client, "")
-    assert page.status == 503 and "is closed" not in page.text and "is closed" in caplog.text
+    page = client.get("")
+    assert page.status_code == 503 and "is closed" not in page.text and "is closed" in caplog.text
 
 
 def test_a_missing_extra_is_named(monkeypatch):

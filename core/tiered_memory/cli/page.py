@@ -14,7 +14,7 @@ from typer import Option
 from tiered_memory.cli import options
 from tiered_memory.cli.store import StoreOptions
 from tiered_memory.cli.terminal import report
-from tiered_memory.errors import TieredMemoryError
+from tiered_memory.errors import StorageError, TieredMemoryError
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -39,6 +39,7 @@ def ui(
         ) from error
     from tiered_memory import arguments
     from tiered_memory.cli.sharing import SharedStore
+    from tiered_memory.store.internals import Database
 
     zone = arguments.zone.optional("--timezone", timezone)
     printed, opened = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
@@ -56,6 +57,11 @@ def ui(
             )
             threading.Thread(target=webbrowser.open, args=[file.as_uri()], daemon=True).start()
 
+    if store.folder and not Database(store.folder).path.exists():
+        raise StorageError(
+            f"There is no store at {store.folder}. Give the folder that your application passes to "
+            f'TieredMemory, or start one with: tiered-memory remember {store.location} "Likes tea."'
+        )
     first = [store.open()]  # so that a folder that an application holds is reported now, and not on the page
     with (
         closing(SharedStore(lambda: first.pop() if first else store.open_now(), store.folder)) as shared,

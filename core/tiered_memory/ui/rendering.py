@@ -15,11 +15,17 @@ from starlette.responses import HTMLResponse
 
 from tiered_memory import Tier
 from tiered_memory.display.wording import clipped, counted, shares, visible
-from tiered_memory.ui.view import is_reply, is_standing, is_turn
+from tiered_memory.entry import to_datetime
+from tiered_memory.profile import removal
+from tiered_memory.ui.confirming import key_of
 
 _STYLE: Final = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
 _STYLE_HASH: Final = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
 _UNSCOPED: Final = "~"
+# Line breaks, tabs, the marks that right-to-left text needs, and the flags that are spelt with tags.
+_AS_TYPED: Final = re.compile(
+    "([\n\t\u061c\u200e\u200f\u202a-\u202c\u2066-\u2069]|🏴[\U000e0061-\U000e007a]{5}\U000e007f)"
+)
 
 HEADERS: Final = {
     # There is no script, so even markup that slipped through could neither run nor fetch anything.
@@ -41,10 +47,6 @@ def link(place: str, /, **query: object) -> str:
     return f"{place}?{urlencode(given)}" if given else place
 
 
-def anchor(id: str) -> str:
-    return f"m{hashlib.sha256(id.encode()).hexdigest()[:12]}"
-
-
 def segment_of(scope: str | None) -> str:
     """A scope as one part of a path. Servers decode %2F and browsers resolve "..", so we escape with ~."""
     if scope is None:
@@ -56,24 +58,26 @@ def scope_of(segment: str) -> str | None:
     return None if segment == _UNSCOPED else unquote(segment.replace("~", "%"))
 
 
-def _around(text: str, words: str, limit: int) -> tuple[str, str, str]:
-    """What comes before the words, the words, and what follows, in about `limit` characters."""
-    before, words, after = text.partition(words) if words and words in text else ("", "", text)
-    room = max(limit - len(words), 40)
-    lead = max(room // 2, room - len(after))
-    before = before if len(before) <= lead else f"…{before[-lead:]}"
-    return before, clipped(words, limit), clipped(after, room - len(before) + 1)
+def _around(text: str, typed: str, limit: int) -> tuple[str, str, str]:
+    """What comes before a word that was typed, the word, and what follows, in about `limit` characters."""
+    found = re.search("|".join(map(re.escape, typed.split())), text, re.IGNORECASE)
+    start, end = found.span() if found else (0, 0)
+    lead = max(limit // 2, limit - len(text) + start)
+    before = text[:start] if start <= lead else f"…{text[start - lead : start]}"
+    return before, text[start:end], clipped(text[end:], max(limit - len(before), 1))
 
 
-def _local(at: datetime, zone: tzinfo) -> datetime:
+def _local(at: datetime | int, zone: tzinfo) -> datetime:
+    at = to_datetime(at) if isinstance(at, int) else at
     return at.astimezone(zone) if 1 < at.year < 9999 else at  # it could overflow at the calendar's ends
 
 
 def _readable(value: object) -> object:
-    """Spells out the characters that would hide or reorder text. Line breaks and tabs stay."""
+    """Spells out the characters that would hide text, or force it to read backwards."""
     if isinstance(value, Markup) or not isinstance(value, str):
         return value
-    return re.sub(r"[^\n\t]+", lambda run: visible(run[0]), value.replace("\r\n", "\n"))
+    parts = _AS_TYPED.split(value.replace("\r\n", "\n"))
+    return "".join(part if place % 2 else visible(part) for place, part in enumerate(parts))
 
 
 _templates: Final = jinja2.Environment(
@@ -85,14 +89,13 @@ _templates: Final = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(style=Markup(_STYLE), link=link, tiers=[tier.value for tier in Tier])
-_templates.tests.update(reply=is_reply, standing=is_standing, turn=is_turn)
+_templates.globals.update(style=Markup(_STYLE), link=link, tiers=list(Tier), removal=removal)
 _templates.filters.update(
-    anchor=anchor,
     around=_around,
     clipped=clipped,
     counted=counted,
-    json=lambda value: json.dumps(value, ensure_ascii=False, indent=2),
+    json=lambda text: json.dumps(json.loads(text), ensure_ascii=False, indent=2),
+    key=key_of,
     local=_local,
     name=visible,
     segment=segment_of,

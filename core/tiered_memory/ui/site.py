@@ -16,24 +16,18 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp
 
-from tiered_memory import (
-    InvalidInputError,
-    MemoryNotFoundError,
-    MemoryRefusedError,
-    TieredMemory,
-    TieredMemoryError,
-    arguments,
-)
+from tiered_memory import TieredMemory, arguments
+from tiered_memory.errors import InvalidInputError, MemoryNotFoundError, MemoryRefusedError, TieredMemoryError
 from tiered_memory.ui import pages
 from tiered_memory.ui.rendering import HEADERS, render, scope_of
 from tiered_memory.ui.view import View
+from tiered_memory.ui.visit import PAGE_SIZE, Visit
 
 T = TypeVar("T")
 OfRequest: TypeAlias = Callable[[Request], T | Awaitable[T]]
 Lender: TypeAlias = Callable[[], AbstractContextManager[TieredMemory]]
 
 _log: Final = logging.getLogger("tiered_memory")
-_STATUSES: Final = {InvalidInputError: 400, MemoryNotFoundError: 404, MemoryRefusedError: 422}
 
 
 def app(
@@ -81,13 +75,13 @@ class _Site:
     zone: tzinfo | OfRequest[Any] | None
 
     def routes(self) -> list[Route]:
-        reading = [self.route(path, handler, "GET", "POST") for path, handler in pages.READING.items()]
+        reading = [self.route(path, handler, "GET") for path, handler in pages.READING.items()]
         return reading + [self.route(path, handler, "POST") for path, handler in pages.CHANGING.items()]
 
-    def route(self, path: str, handler: pages.Handler, *methods: str) -> Route:
+    def route(self, path: str, handler: pages.Handler, method: str) -> Route:
         async def endpoint(request: Request) -> Response:
             try:
-                response = await self._answer(handler, request)
+                response = await self._answer(handler, path, request)
             except HTTPException as error:
                 if "app" in request.scope:  # it may have a handler of its own, which leads to a sign-in
                     raise
@@ -96,9 +90,9 @@ class _Site:
             response.headers.update(HEADERS)
             return response
 
-        return Route(f"/{path}", endpoint, methods=list(methods), name=f"tiered_memory_{handler.__name__}")
+        return Route(f"/{path}", endpoint, methods=[method], name=f"tiered_memory_{path}")
 
-    async def _answer(self, handler: pages.Handler, request: Request) -> Response:
+    async def _answer(self, handler: pages.Handler, path: str, request: Request) -> Response:
         if _is_from_elsewhere(request):
             return refusal(403, "This request came from another site, so it was refused.")
         if self.user is None:
@@ -109,26 +103,33 @@ class _Site:
             scope = arguments.name("What the scope function returned", user)  # never ALL_SCOPES
         zone = await _ask(self.zone, request) if callable(self.zone) else self.zone
         zone = arguments.zone.optional("timezone", zone)
+        is_form, is_developer = request.method == "POST", self.user is None
         try:
-            form = await request.form(max_files=0, max_fields=20) if request.method == "POST" else None
-        except MultiPartException as error:
-            return refusal(400, error.message)
-        fields = {name: str(value) for name, value in {**request.query_params, **(form or {})}.items()}
-        return await run_in_threadpool(self._visit, handler, scope, fields, zone)
+            sent = await request.form(max_files=0, max_fields=2 * PAGE_SIZE) if is_form else None
+        except MultiPartException:
+            return refusal(400, "The form could not be read. Please go back and try again.")
+        form = {name: str(value) for name, value in (sent or {}).items()}
 
-    def _visit(
-        self, handler: pages.Handler, scope: str | None, fields: dict[str, str], zone: tzinfo | None
-    ) -> Response:
-        is_developer = self.user is None
-        try:
+        def answer() -> Response:
             with self.lend() as store:
-                return handler(pages.Visit(View(store, scope, self.origin), fields, zone, is_developer))
+                view = View(store, scope, self.origin)
+                visit = Visit(view, path, request.query_params, form, zone, is_developer)
+                try:
+                    return handler(visit)
+                except MemoryNotFoundError:  # as when Back leads to what has just been forgotten
+                    return visit.go_back("forgotten" if visit.text("done") == "forgotten" else "gone")
+                except (InvalidInputError, MemoryRefusedError):
+                    if not is_form:
+                        raise
+                    return visit.go_back("refused")
+
+        try:
+            return await run_in_threadpool(answer)
         except TieredMemoryError as error:
-            status = _STATUSES.get(type(error), 503)
-            if is_developer or status != 503:
-                return refusal(status, str(error))
+            if is_developer:
+                return refusal(503, str(error))
             _log.exception("The page could not use the store.")  # the message may name a path or a server
-            return refusal(status, "Your memories cannot be reached just now. Please try again later.")
+            return refusal(503, "Your memories cannot be reached just now. Please try again later.")
 
 
 async def _ask(function: OfRequest[T], request: Request) -> T:
