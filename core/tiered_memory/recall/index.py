@@ -279,7 +279,8 @@ class ScopeIndex:
     @once
     def pinned(self) -> list[int]:
         """The first row of each pinned version."""
-        rows: list[int] = (self.columns.pinned & (self.columns.part == 0)).nonzero()[0].tolist()
+        columns = self.columns
+        rows: list[int] = (columns.pinned & columns.live & (columns.part == 0)).nonzero()[0].tolist()
         return rows
 
     @once
@@ -472,7 +473,7 @@ def _part(
         min(s.since if s.start < end and start < s.end else FOREVER for s in entry.stale)
         if entry.stale
         else FOREVER,
-        min(mention.until or FOREVER for mention in within) if within else FOREVER,
+        min(mention.until or FOREVER for mention in within) if within else (own and own.until) or FOREVER,
         number >= len(entry.spans),
         is_fact,
         max(mention.said.confidence for mention in within) if within else float(is_fact),
