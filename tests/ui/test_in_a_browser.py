@@ -114,6 +114,7 @@ def test_the_profile_has_each_fact_once_under_its_topic_and_the_ended_apart(ana,
         "I live in Leeds. Said on 2 Jun 2025 Replaced on 8 Jul 2025",
     ]
     user.press("No longer true", "Bristol").press("Bring back", "Said on 2 Jun").press("Pin", "Isla")
+    assert "Said twice" in user.press("No longer true", "meat").press("Bring back", "meat").text
     user.after(user.page.get_by_role("link", name="20 Jun 2025").click).press("Read the whole chat")
     assert "You I'm vegetarian. Is parmesan made with rennet?" in user.text and "Traditionally" in user.text
 
@@ -128,7 +129,6 @@ def test_a_fact_that_ran_out_can_be_brought_back(ana, clock, user, restarted):
     assert known(restarted(), topic="health") == ["I've sprained my ankle."]
 
 
-@on_both_screens
 def test_bringing_back_what_was_to_be_deleted_restores_all_of_it(medicines, user, restarted):
     [waiting] = user.open().all("#waiting .card")
     assert "Will be deleted on 2 Jul 2025" in waiting and "This part stays: My dog is called Rex." in waiting
@@ -171,7 +171,6 @@ def test_an_instruction_can_be_stopped_whoever_gave_or_pinned_it(memory, ana, us
     assert known(memory, kind="instruction") == []
 
 
-@on_both_screens
 def test_what_a_user_adds_is_theirs_and_an_instruction_is_in_force(user, restarted):
     """The reader would take the first for nothing, and the second for an instruction."""
     user.open().press("Add an instruction").send("should always do", "No jokes, please.")

@@ -60,7 +60,7 @@ def scope_of(segment: str) -> str | None:
 
 def _around(text: str, typed: str, limit: int) -> tuple[str, str, str]:
     """What comes before a word that was typed, the word, and what follows, in about `limit` characters."""
-    found = re.search("|".join(map(re.escape, typed.split())), text, re.IGNORECASE)
+    found = re.search("|".join(f"(?<![a-z]){re.escape(word)}" for word in typed.split()), text, re.IGNORECASE)
     start, end = found.span() if found else (0, 0)
     lead = max(limit // 2, limit - len(text) + start)
     before = text[:start] if start <= lead else f"…{text[start - lead : start]}"

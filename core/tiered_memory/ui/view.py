@@ -53,7 +53,8 @@ class View:
         fact = facts.as_fact(self.snapshot, known)
         if not all(map(self.shows, self.snapshot.get(fact.source))):
             fact = fact.model_copy(update={"replaces": None})
-        told = {t.entry.id: t for t in known.tellings if t.entry.id in fact.mentions and self.shows(t.entry)}
+        own = (telling for telling in known.tellings if self.shows(telling.entry))
+        told = {t.entry.id: t for t in own if not (t.entry.withheld or t.is_corrected)}
         # A pin, or a model's note of it, is no further time that it was said.
         said = [telling for telling in told.values() if telling.mention.noticed or not telling.entry.source]
         return Line(fact, known.shown, said or [known.shown])
