@@ -1,4 +1,5 @@
 PYTHON ?= python3
+DATA ?= ../shared/data
 BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := -m pytest -n 2 --dist worksteal
@@ -18,10 +19,11 @@ test: $(READY)  ## Everything that CI runs
 notebooks: .venv-notebooks/.ready  ## Open the notebooks in JupyterLab
 	.venv-notebooks/bin/jupyter lab notebooks
 
-train: $(READY)  ## Fit the models and weights that the package ships
-	$(BIN)/python -m training.facts
-	$(BIN)/python -m training.topics
-	$(BIN)/python -m training.ranking
+train: .venv-train/.ready  ## Train the reader and fit the ranking, in under an hour on two cores
+	.venv-train/bin/python -m training.graph
+	.venv-train/bin/python -m training.reader --folder $(DATA)
+	.venv-train/bin/python -m training.heads --folder $(DATA)
+	.venv-train/bin/python -m training.ranking --folder $(DATA)
 
 stress: $(READY)  ## 10,000 schedules of faults, 1,000 kills, then many workers on a server that restarts
 	$(BIN)/python -m tests.stress.simulation 10000
@@ -29,6 +31,7 @@ stress: $(READY)  ## 10,000 schedules of faults, 1,000 kills, then many workers 
 	$(BIN)/python -m tests.stress.workers
 
 bench: .venv-bench/.ready $(READY)  ## Quality, speed and scale, beside the peers
+	.venv-bench/bin/python -m benchmarks.reading
 	.venv-bench/bin/python -m benchmarks.quality
 	.venv-bench/bin/python -m benchmarks.speed
 	.venv-bench/bin/python -m benchmarks.scale
@@ -61,6 +64,12 @@ $(READY): pyproject.toml constraints.txt
 .venv-notebooks/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-notebooks
 	.venv-notebooks/bin/python -m pip install -q -c constraints.txt -e ".[notebooks]"
+	touch $@
+
+.venv-train/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-train
+	.venv-train/bin/python -m pip install -q "pip>=25.1"
+	.venv-train/bin/python -m pip install -q -c constraints.txt -e ".[llama-index]" --group train
 	touch $@
 
 .venv-bench/.ready: pyproject.toml benchmarks/requirements.txt

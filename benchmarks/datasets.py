@@ -27,10 +27,10 @@ _FILLER_CHATS = 20
 
 def available(folder: Path) -> list[str]:
     """The names of the sets that can be loaded."""
-    own = sorted(file.name.partition(".")[0] for file in OWN.glob("*.jsonl*"))
-    return own + [
-        name for name, (pattern, _) in PUBLIC.items() if _converted(name, folder) or _files(folder, pattern)
-    ]
+    own = sorted(file.name.partition(".")[0] for file in OWN.glob("*.jsonl*") if not file.match("reading_*"))
+    public = (name for name, (pattern, _) in PUBLIC.items() if _files(folder, pattern))
+    converted = (name for name in (*PUBLIC, "ikat") if _converted(name, folder))
+    return list(dict.fromkeys([*own, *public, *converted]))
 
 
 def load(name: str, folder: Path) -> list[Item]:

@@ -29,13 +29,15 @@ OURS = "llm-tiered-memory"
 PEERS: dict[str, type[Peer]] = {"Cosine": Cosine, "mem0": Mem0, "BM25": Bm25, "Hybrid": Hybrid}
 # A set that is not named here is scored at 500 tokens, with the default embedder.
 BUDGETS = {
+    "everyday": [200, 500],
+    "everyday_long": [200, 500],
+    "everyday_unseen": [200, 500],
     "locomo": [500, 2000],
     "locomo_facts": [250],
     "longmemeval": [1000],
     "prefeval": [150],
     "chinese_facts": [250],
 }
-MODELS = {"everyday_other": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"}
 FIGURES = {
     "evidence": ".3f",
     "answer shown": ".3f",
@@ -85,7 +87,7 @@ def measure(
     reranker: "RerankerLike | None" = None,
 ) -> list[scoring.Tally]:
     """The scorer's figures for each budget."""
-    embedder = CachedEmbedder(model or MODELS.get(data, DEFAULT_MODEL))
+    embedder = CachedEmbedder(model or DEFAULT_MODEL)
     off_topic = Path(__file__).with_name("off_topic.txt").read_text(encoding="utf-8").splitlines()
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())

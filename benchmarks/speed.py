@@ -16,12 +16,19 @@ from benchmarks.common import Item, notes, table
 from benchmarks.peers import LangChainChroma, LangGraph, Mem0, Peer
 from benchmarks.workload import OURS, PEER_HITS, CopyEmbedder, exchanges, questions, turns
 from tiered_memory import TieredMemory
+from tiered_memory.models import encoder
+from tiered_memory.threads import Latest
 
 EMBEDDING = "Embedding alone"
 PEERS = {"langchain-chroma": LangChainChroma, "mem0": Mem0, "LangGraph store": LangGraph}
 OTHER_SCOPES, OTHER_SIZE = 50, 20
 MEM0_LIMIT = 1_000  # it writes one memory at a time, so a larger scope takes minutes to load
 WARM_UP = 5
+_STARTS = "Ash Bar Bel Brad Cal Dun Elm Fal Glen Hal Ken Lang Mar New Oak Pen Red Stan Thorn Wal Wes Whit Win"
+_ENDS = "borough bridge brook bury by combe dale field ford gate ham haven hurst ley minster mouth port stead"
+TOWNS = [
+    f"{side}{start}{end}" for side in ("", "South ") for start in _STARTS.split() for end in _ENDS.split()
+]
 
 
 def medians(
@@ -34,6 +41,7 @@ def medians(
     for value in inputs:
         before()
         for name, call in order.sample(list(calls.items()), len(calls)):
+            encoder.base().recent = Latest()  # or whoever came second would get the first one's pass
             started = time.perf_counter()
             call(value)
             times[name].append(time.perf_counter() - started)
@@ -91,6 +99,35 @@ def race(folder: Path, size: int, rounds: int, writes: int, names: Sequence[str]
     memory.close()
 
 
+def known_users(rounds: int) -> Iterator[list[str]]:
+    """A whole turn for users with a real profile, and for one who has moved house again and again."""
+    said = cycle(exchanges())
+    moves = [{"text": f"I have moved to {town}.", "speaker": "user", "session": town} for town in TOWNS[:601]]
+    histories = {
+        "300 turns": notes(turns(600)),
+        "3,000 turns": notes(turns(6_000)),
+        "2 changes of address": moves[:3],
+        f"{len(moves) - 1} changes of address": moves,
+    }
+    with TieredMemory(embedder=(embedder := CopyEmbedder())) as memory:
+        for name, items in histories.items():
+            memory.remember(items, scope=name, tier="episodic")
+        embedder.caching, known = False, {name: len(memory.profile(scope=name)) for name in histories}
+
+        def turn(name: str, asked: tuple[str, tuple[str, str], str]) -> None:
+            question, exchange, town = asked
+            move = f"I have moved to {town}.", "Noted."
+            chat = memory.conversation(scope=name)
+            chat.messages("What is on near my home?" if "address" in name else question)
+            chat.record(*(move if "address" in name else exchange))
+
+        inputs = list(zip(questions()[:rounds], said, TOWNS[601:], strict=False))
+        times = medians({name: partial(turn, name) for name in histories}, inputs)
+    for light, heavy in zip(*[iter(histories)] * 2, strict=True):
+        for name in light, heavy:
+            yield [name, str(known[name]), f"{times[name]:.1f} ms", f"{times[name] / times[light]:.2f}"]
+
+
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument(
@@ -108,6 +145,7 @@ def main() -> None:
                 yield from race(Path(folder), size, args.rounds, args.writes, args.peers)
 
     table(["", EMBEDDING, OURS, *PEERS, "Times the embedding", "Times faster than the best peer"], rows())
+    table(["A user with", "Facts", "A whole turn", "Times the lighter user's"], known_users(args.rounds))
 
 
 if __name__ == "__main__":

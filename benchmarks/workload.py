@@ -28,7 +28,7 @@ from benchmarks.common import CachedEmbedder, Item
 from tiered_memory.entry import Vectors
 
 OURS, LAST = "llm-tiered-memory", "The last release"
-LAST_RELEASE = "657f743"
+LAST_RELEASE = "9bfab6c"
 ROOT = Path(__file__).parent.parent
 PEER_HITS = 12  # about as many as fit in our default budget of 500 tokens
 

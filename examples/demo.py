@@ -1,7 +1,7 @@
-"""Alice mentions things in passing over three months. Then, in a new process, she asks for ordinary things.
+"""Two people mention things in passing over three months. In a new process, they ask for ordinary things.
 
-Her requests share no word with what they need. The chat models are stand-ins, so no API key is needed. The
-store and the embedder are real.
+Their requests share no word with what they need. The chat models are stand-ins, so no API key is needed. The
+store, the embedder and the reader are real.
 """
 
 import subprocess
@@ -19,31 +19,35 @@ from langchain_core.messages import BaseMessage, get_buffer_string
 from langchain_tiered_memory import TieredMemoryMiddleware
 from tiered_memory import TieredMemory
 
+# Who chats, on which day, and each message with its answer.
 CHATS = {
-    "2025-03-03": {
-        "Can you reword this email to the caterer? I'm allergic to shellfish and they keep forgetting.": (
-            "Of course. Paste it in."
-        ),
+    ("alice", "2025-03-03"): {
+        "Can you help me plan a dinner party?": "Gladly. Do you have any allergies?",
+        "shellfish": "Then we'll leave out the prawns.",
         "What's 15% of 80?": "12.",
     },
-    "2025-03-20": {
+    ("alice", "2025-03-20"): {
         "My laptop takes ages to boot.": "Try turning off some start-up programs.",
         "I live in Porto, so which plug adapter do I need for London?": "A type G adapter.",
     },
-    "2025-04-11": {
-        "From now on, always answer in bullet points.": "- Understood.",
-        "Write a haiku about snow.": (
-            "- Soft hush on the roofs\n- one lamp holds its circle\n- no footprints yet"
-        ),
+    ("lucía", "2025-04-02"): {
+        "Soy vegetariana, ¿cuánto tiempo se dejan en remojo los garbanzos?": "Unas ocho horas.",
+        "¿Quién pintó Las meninas?": "Velázquez.",
     },
-    "2025-05-06": {
-        "We moved to Berlin last month. How do I get paint off a wooden floor?": "- Warm soapy water first.",
+    ("alice", "2025-04-11"): {
+        "your answers are way too long. couple of sentences max please": "Understood.",
+        "Write a haiku about snow.": "Soft hush on the roofs / one lamp holds its circle / no footprints yet",
+    },
+    ("alice", "2025-05-06"): {
+        "We moved to Berlin last month. How do I get paint off a wooden floor?": "Warm soapy water first.",
     },
 }
 REQUESTS = [
-    "What should I cook tonight?",
-    "Suggest somewhere nearby for a day out.",
-    "Who wrote Middlemarch?",
+    ("alice", "What should I cook tonight?"),
+    ("alice", "Suggest somewhere nearby for a day out."),
+    ("alice", "Who wrote Middlemarch?"),
+    ("lucía", "¿Qué puedo cenar hoy?"),
+    ("bob", "What should I cook tonight?"),
 ]
 TODAY = "2025-06-02"
 
@@ -53,28 +57,30 @@ def store_on(day: str, folder: str) -> TieredMemory:
 
 
 def tell(folder: str) -> None:
-    print("Alice chats with a LangChain agent.")
-    for day, turns in CHATS.items():
-        print(f"\n  {day}")
+    print("Alice and Lucía chat with a LangChain agent.")
+    for (scope, day), turns in CHATS.items():
+        print(f"\n  {scope.title()}, on {day}")
         with store_on(day, folder) as store:
             model = FakeListChatModel(responses=list(turns.values()))
-            agent = create_agent(model, middleware=[TieredMemoryMiddleware(store=store, scope="alice")])
-            for message in turns:
-                agent.invoke({"messages": message})
-                print(f"    {message}")
+            agent = create_agent(model, middleware=[TieredMemoryMiddleware(store=store, scope=scope)])
+            thread: list[BaseMessage] = []
+            for message, answer in turns.items():
+                thread = agent.invoke({"messages": [*thread, message]})["messages"]
+                print(f"    {message}\n        {answer}")
 
 
 def ask(folder: str) -> None:
     with store_on(TODAY, folder) as store:
-        print(f"\nOn {TODAY}, in a new process, this is known of her:\n")
-        for fact in store.profile(scope="alice"):
-            print(f"  {fact.kind}: {fact.text}")
+        print(f"\nOn {TODAY}, in a new process, this is known of them:\n")
+        for scope in store.scopes():
+            for fact in store.profile(scope=scope):
+                print(f"  {scope.title()}'s {fact.kind}: {fact.text}")
         frameworks: dict[str, Callable[[TieredMemory, str, str], str]] = {
             "LangChain": langchain_prompt,
             "LlamaIndex": llama_index_prompt,
         }
         for name, prompt in frameworks.items():
-            for scope, request in [*(("alice", request) for request in REQUESTS), ("bob", REQUESTS[0])]:
+            for scope, request in REQUESTS:
                 print(f"\n{scope.title()} asks through {name}, and the model receives:\n")
                 print(textwrap.indent(prompt(store, scope, request).strip(), "  | ", lambda line: True))
 

@@ -69,7 +69,7 @@ class Corpus:
         self._written += 2 * plain(marks.lines(folder / "marked_prompts.txt"))  # real people are the hardest
         self.slots = list(marks.slots(rows_in("slots")))
         asked = (marks.request(row) for row in rows_in("requests"))
-        self._impersonal = [
+        self.impersonal = [
             text for text, purpose, _ in asked if purpose in ("none", "chat") and len(text) < 90
         ]
         self._sentences = plain(rows_in("sentences"))
@@ -121,7 +121,7 @@ class Corpus:
             others = sorted(said.keys() - about)
             chosen = [*sorted(about), *chance.sample(others, min(2, len(others)))]
             found += [(topic, said[number], number in about) for number in chosen]
-            found += [(topic, chance.choice(self._impersonal), False)] * (chance.random() < 0.5)
+            found += [(topic, chance.choice(self.impersonal), False)] * (chance.random() < 0.5)
         for slot in self._some_slots(1_000):
             kin = [each for each in self.slots if TOPIC_OF[each.subject] == TOPIC_OF[slot.subject]]
             other, topic = (
@@ -162,7 +162,7 @@ class Corpus:
         fact = Piece(
             frame.replace("{}", value), "F", slot.subject, parts=((start, start + len(value), "key"),)
         )
-        parts = chance.sample([(fact, Piece(".")), (Piece(chance.choice(self._impersonal)),)], 2)
+        parts = chance.sample([(fact, Piece(".")), (Piece(chance.choice(self.impersonal)),)], 2)
         return Message("", (fact,) if chance.random() < 0.5 else (*parts[0], Piece(" "), *parts[1]))
 
     def _compared(self, slot):

@@ -1,4 +1,7 @@
-"""Fits the heads that read a request or a note from the base model's own pass, which stays as it is."""
+"""Fits the heads that read a request or a note from the base model's own pass, which stays as it is.
+
+Then it weighs the signs that a text is on a topic, using the users that the reader was not trained on.
+"""
 
 import argparse
 import random
@@ -12,8 +15,10 @@ from torch.nn import functional
 from tiered_memory.models import encoder
 from tiered_memory.reading import network as net
 from tiered_memory.reading.subjects import SUBJECTS
+from tiered_memory.reading.trained import TrainedReader
 from training import marks
 from training.corpus import Corpus, is_held_out, rows_in
+from training.ranking.fitting import logistic
 
 HIDDEN, STEPS, BATCH = 384, 2_500, 256
 PARTIAL = "one-need.txt"  # it names one subject that each request needs, and there may be others
@@ -93,7 +98,22 @@ def train(asked, noted):
     return {name: weight.detach().half().contiguous().numpy() for name, weight in weights.items()}
 
 
+def weigh_signs(corpus):
+    reader, chance = TrainedReader(), random.Random(0)
+    cases = [
+        (topic, text, number in about)
+        for said, topic, about in corpus.held_out_topics
+        for number, text in said.items()
+    ]
+    cases += [(topic, chance.choice(corpus.impersonal), False) for _, topic, _ in corpus.held_out_topics]
+    signs = np.array([reader.signs(topic, text) for topic, text, _ in cases])
+    labels = np.array([is_meant for _, _, is_meant in cases])
+    return logistic(signs, labels, np.ones(len(labels)), 0.01).astype(np.float32)
+
+
 if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--folder", type=Path, default="../shared/data", help="where the public data is")
-    save_file(train(requests(), notes(Corpus(options.parse_args().folder))), net.HEADS_FILE)
+    corpus = Corpus(options.parse_args().folder)
+    save_file(weights := train(requests(), notes(corpus)), net.HEADS_FILE)
+    save_file(weights | {"signs": weigh_signs(corpus)}, net.HEADS_FILE)

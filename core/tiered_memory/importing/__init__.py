@@ -169,7 +169,6 @@ def _batches(memories: Iterable[Remember]) -> Iterator[dict[str | None, list[Rem
     """By scope, and small enough that their texts and vectors take little RAM."""
     batch: dict[str | None, list[Remember]] = defaultdict(list)
     count = characters = 0
-    before = ""
     for turn in chats.grouped(memories):
         batch[turn[0].note.scope] += turn
         count, characters = count + len(turn), characters + sum(len(each.note.text) for each in turn)

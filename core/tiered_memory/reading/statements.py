@@ -10,7 +10,7 @@ import regex
 
 from tiered_memory.entry import Kind, Span, Statement, Vectors
 from tiered_memory.reading import network as net
-from tiered_memory.reading.subjects import SUBJECTS, likeliest
+from tiered_memory.reading.subjects import SUBJECTS
 from tiered_memory.text.passages import sentences
 from tiered_memory.text.terms import QUESTION_MARKS, UNSPACED
 
@@ -122,7 +122,7 @@ def _detailed(said: Statement, text: str, before: str, kind: str, scores: Vector
         return said
     chances = dict(zip(SUBJECTS, net.softmax(scores[net.SUBJECT]).tolist(), strict=True))
     days = round(math.exp(scores[net.LOG_DAYS][0]), 1) if kind == "temporary" else None
-    return said._replace(subjects=likeliest(chances), days=days)
+    return said._replace(subjects=tuple(chances.items()), days=days)
 
 
 def _question(before: str) -> str:

@@ -7,13 +7,13 @@ from typing import Final
 import numpy as np
 from safetensors.numpy import load_file
 
-from tiered_memory.entry import Vectors
-from tiered_memory.models.encoder import Layers, Tokens, base
+from tiered_memory.entry import Statement, Vectors
+from tiered_memory.models.encoder import WIDTH, Layers, Tokens, base
 from tiered_memory.models.hub import Lazy
 from tiered_memory.reading import network as net
 from tiered_memory.reading.reader import Comparison, Needs, Reading
 from tiered_memory.reading.statements import statements
-from tiered_memory.reading.subjects import SUBJECTS
+from tiered_memory.reading.subjects import SUBJECTS, likeliest
 from tiered_memory.text.passages import sentences
 from tiered_memory.text.quoting import body_start, without_quotations
 
@@ -58,7 +58,8 @@ class TrainedReader:
             )
             # The opening often says what the rest is, such as a letter to be translated.
             context = tokens.ids[: net.CONTEXT // 2] + tokens.ids[window][-net.CONTEXT // 2 :]
-        return tuple(statements(own, before, tokens.spans, np.concatenate(scores))) if scores else ()
+        found = statements(own, before, tokens.spans, np.concatenate(scores)) if scores else ()
+        return tuple(self._with_subjects(said, message) for said in found)
 
     def compare(self, earlier: str, later: str) -> Comparison:
         scores = _network()(net.COMPARE, _ids(earlier)[: net.CONTEXT], _ids(later)).mean(0)
@@ -66,8 +67,15 @@ class TrainedReader:
         return Comparison(replaces, repeats)
 
     def concerns(self, topic: str, text: str) -> float:
-        scores = _network()(net.CONCERNS, _ids(topic)[: net.CONTEXT], _ids(text)).mean(0)
-        return float(net.sigmoid(scores[net.ABOUT])[0])
+        return float(net.sigmoid(_heads()["signs"] @ self.signs(topic, text)))
+
+    def signs(self, topic: str, text: str) -> Vectors:
+        """What speaks for a text being on a topic. The base knows more words than the examples teach."""
+        judged = _network()(net.CONCERNS, _ids(topic)[: net.CONTEXT], _ids(text)).mean(0)[net.ABOUT.start]
+        ours, theirs = (base().summary(each)[:WIDTH] for each in (topic, text))
+        cosine = ours @ theirs / (np.linalg.norm(ours) * np.linalg.norm(theirs))
+        shared = np.dot(*(net.softmax(_from_base(each)[net.NOTED]) for each in (topic, text)))
+        return np.array([1, judged, cosine, np.log(shared + 0.01)], np.float32)
 
     def needs(self, request: str) -> Needs:
         scores = _from_base(request)
@@ -77,6 +85,13 @@ class TrainedReader:
 
     def subjects(self, note: str) -> Mapping[str, float]:
         return dict(zip(SUBJECTS, net.softmax(_from_base(note)[net.NOTED]).tolist(), strict=True))
+
+    def _with_subjects(self, said: Statement, message: str) -> Statement:
+        """The network saw the fact in its context, and the base sees it alone. Together they err less."""
+        if not said.subjects:
+            return said
+        alone = self.subjects(f"{said.question} {message[said.start : said.end]}".strip())
+        return said._replace(subjects=likeliest({name: (p + alone[name]) / 2 for name, p in said.subjects}))
 
 
 def _ids(text: str) -> list[int]:
