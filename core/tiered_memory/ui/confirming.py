@@ -14,14 +14,18 @@ def key_of(id: str) -> str:
 
 
 def choice(view: View, asked: Mapping[str, str]) -> deleting.Choice:
-    engine, shows = view.engine, view.shows
-    if "all" in asked:  # the results of the tools that their chats called go too, though they never see those
-        return deleting.everything(engine, lambda e: shows(e) or bool(e.voice == "tool" and e.session))
+    def may_take(entry: Entry) -> bool:
+        """The results of the tools that their chats called go too, though they never see those."""
+        return view.shows(entry) or bool(entry.voice == "tool" and entry.session)
+
+    engine = view.engine
+    if "all" in asked:
+        return deleting.everything(engine, may_take)
     if topic := asked.get("topic", "").strip():
-        return deleting.about(engine, topic, shows)
+        return deleting.about(engine, topic, may_take)
     if hold := asked.get("hold"):
-        return deleting.held(engine, hold, shows)
-    return deleting.named(engine, [asked.get("id", "")], shows)
+        return deleting.held(engine, hold, may_take)
+    return deleting.named(engine, [asked.get("id", "")], may_take)
 
 
 def confirm(view: View, choose: deleting.Choice, shown: str, unticked: Set[str]) -> str:
