@@ -1,7 +1,4 @@
-import os
-import tempfile
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,8 +10,6 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-# What is fitted for the tests' embedders stays out of the developer's own cache.
-os.environ.setdefault("TIERED_MEMORY_CACHE", str(Path(tempfile.gettempdir()) / "tiered-memory-tests"))
 
 
 @pytest.fixture
@@ -28,12 +23,19 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def open_memory(clock):
-    """Opens stores on the fake clock and the quick embedder, and closes them. `embedder=None` is MiniLM."""
+def reader():
+    """Ours. A folder whose tests do not depend on it overrides this with a quick one."""
+    return None
+
+
+@pytest.fixture
+def open_memory(clock, reader):
+    """Opens stores on the fake clock and quick models, and closes them. `embedder=None` is the real ones."""
     with ExitStack() as stack:
 
         def open_memory(location=None, **options):
             options = {"embedder": bag_of_words, "clock": clock, **options}
+            options.setdefault("reader", None if options["embedder"] is None else reader)
             return stack.enter_context(TieredMemory(location, **options))
 
         yield open_memory

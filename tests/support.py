@@ -15,6 +15,8 @@ from uuid import uuid4
 import httpx
 import numpy as np
 
+from tiered_memory import Comparison, Needs
+
 ROOT = Path(__file__).parent.parent
 EVALUATION_DATA = ROOT.parent / "shared" / "data"
 
@@ -37,6 +39,25 @@ def bag_of_words(texts, size=128):
         for word in re.findall(r"\w+", text.lower()):
             vectors[row, zlib.crc32(word.encode()) % size] += 1
     return vectors
+
+
+class ReadsNothing:
+    """A quick reader for tests that do not depend on what a message means."""
+
+    def read(self, message, before):
+        return ()
+
+    def compare(self, earlier, later):
+        return Comparison()
+
+    def concerns(self, topic, text):
+        return 0.0
+
+    def needs(self, request):
+        return Needs()
+
+    def subjects(self, note):
+        return {}
 
 
 def texts(memories):

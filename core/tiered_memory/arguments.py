@@ -1,10 +1,12 @@
 """What callers may pass, and its limits. Everything is checked here, once, at the edge."""
 
+import functools
+import inspect
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from typing import Annotated, Any, Final, Generic, TypeAlias, TypeVar
+from typing import Annotated, Any, Final, Generic, TypeAlias, TypeVar, cast, get_args
 from uuid import UUID
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -31,7 +33,10 @@ NameLike: TypeAlias = str | int | UUID
 TimeLike: TypeAlias = datetime | date | str
 ZoneLike: TypeAlias = tzinfo | str
 TierLike: TypeAlias = Tier | str
+NamesLike: TypeAlias = NameLike | Iterable[NameLike]
+TiersLike: TypeAlias = TierLike | Iterable[TierLike]
 T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def _string(value: object, limit: int = MAX_TEXT) -> str:
@@ -196,7 +201,6 @@ flag: Final = Check[bool](StrictBool)
 moment: Final = Check[datetime](Moment)
 json_object: Final = Check[dict[str, Any]](JsonObject)
 count: Final = Check[int](Count)
-fraction: Final = Check[float](Fraction)
 cosine: Final = Check[float](Cosine)
 fact_kind: Final = Check[FactKind](FactKind)
 origin: Final = Check[Origin](Origin)
@@ -208,3 +212,21 @@ def function(argument: str, value: T) -> T:
     if value is not None and not callable(value):
         raise InvalidInputError(f"{argument} must be a function, not {type(value).__name__}")
     return value
+
+
+def spelt_out(method: Method) -> Method:
+    """For a method that ends in `**keywords: Unpack[...]`. `help` lists each, and any other is refused."""
+    *named, rest = (signature := inspect.signature(method)).parameters.values()
+    for name, kind in get_args(rest.annotation)[0].__annotations__.items():
+        named.append(inspect.Parameter(name, rest.KEYWORD_ONLY, default=None, annotation=kind))
+    signature = signature.replace(parameters=named)
+
+    @functools.wraps(method)
+    def checked(*given: object, **keywords: object) -> object:
+        if unknown := keywords.keys() - signature.parameters.keys():
+            raise TypeError(f"{method.__qualname__}() got an unexpected keyword argument {min(unknown)!r}")
+        return method(*given, **keywords)
+
+    checked.__signature__ = signature  # type: ignore[attr-defined]
+    checked.__annotations__ = method.__annotations__ | {each.name: each.annotation for each in named[1:]}
+    return cast(Method, checked)

@@ -1,7 +1,7 @@
 """Erasing a user: their memories, their items, and the bytes of both."""
 
-import re
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import Any
 
 from tiered_memory.engine import Engine, operations, upkeep
@@ -44,5 +44,9 @@ def _prefixes(items: Iterable[Sequence[str]]) -> list[Namespace]:
 
 def _bears(namespace: Namespace, name: str) -> bool:
     """By whole words, since a label can hold no period: "user_ana@x_org" bears "ana@x.org"."""
-    labels, own = (" ".join(re.findall(r"[^\W_]+", text.casefold())) for text in (".".join(namespace), name))
+    labels, own = _words(".".join(namespace)), _words(name)
     return name in namespace or (bool(own) and f" {own} " in f" {labels} ")
+
+
+def _words(text: str) -> str:
+    return " ".join("".join(run) for is_word, run in groupby(text.casefold(), str.isalnum) if is_word)

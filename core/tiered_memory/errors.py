@@ -1,6 +1,7 @@
 """Every error of our own. None is a RuntimeError, which LlamaIndex would report as "nested async"."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 
 class TieredMemoryError(Exception):
@@ -37,3 +38,14 @@ class StorageError(TieredMemoryError):
 
 class StoreLockedError(StorageError):
     """Another process owns the folder."""
+
+
+@contextmanager
+def blaming(model: str, advice: str) -> Iterator[None]:
+    """Whatever goes wrong inside is a `ModelError` that names the model and the way out."""
+    try:
+        yield
+    except ModelError:
+        raise
+    except Exception as error:
+        raise ModelError(f"{model} failed: {type(error).__name__}: {error}\n{advice}") from error

@@ -5,10 +5,11 @@ import operator
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, TypeAlias, TypedDict
 
 from tiered_memory import arguments
-from tiered_memory.entry import Entry
+from tiered_memory.arguments import NameLike, TiersLike, TimeLike
+from tiered_memory.entry import Entry, to_micros
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.records import Origin, Tier
 
@@ -17,6 +18,16 @@ _Test: TypeAlias = Callable[[Any], bool]
 _JOINS: Final = {"$and": all, "$or": any}
 _ORDERINGS: Final = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 _OPERATORS: Final = ("$eq", "$ne", *_ORDERINGS, "$in", "$nin", "$contains")
+
+
+class Conditions(TypedDict, total=False):
+    """The keywords that choose memories, besides `tier`."""
+
+    session: NameLike | None
+    where: Mapping[str, Any] | None
+    since: TimeLike | None
+    until: TimeLike | None
+    origin: Origin | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +50,18 @@ class Filter:
         where = arguments.json_object.optional("where", self.where)  # which limits its size and nesting
         object.__setattr__(self, "_accepts", _clauses(where) if where else None)
 
+    @classmethod
+    def of(cls, tier: TiersLike | None, given: Conditions, participant: str | None = None) -> "Filter":
+        return cls(
+            arguments.tiers.optional("tier", tier),
+            arguments.name.optional("session", given.get("session")),
+            given.get("where"),
+            micros("since", given.get("since")),
+            micros("until", given.get("until")),
+            arguments.name.optional("participant", participant),
+            arguments.origin.optional("origin", given.get("origin")),
+        )
+
     def matches(self, entry: Entry) -> bool:
         return (
             (self.tiers is None or entry.tier in self.tiers)
@@ -49,6 +72,10 @@ class Filter:
             and (self._accepts is None or self._accepts(json.loads(entry.metadata)))
             and (self.participant is None or self.participant in _participants(entry))
         )
+
+
+def micros(argument: str, moment: TimeLike | None) -> int | None:
+    return None if moment is None else to_micros(arguments.moment(argument, moment))
 
 
 def _participants(entry: Entry) -> list[str]:

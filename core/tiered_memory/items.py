@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import islice
 from typing import Any, Final, NamedTuple, TypeAlias
 
@@ -31,7 +32,6 @@ _UNLABELLED: Final = frozenset({"content", "text", "data", "value", "memory"})
 _BOOKKEEPING: Final = frozenset({"created_at", "updated_at", "modified_at", "encoding"})
 # A picture in base64 is slow to embed, and says nothing.
 _ENCODED: Final = re.compile(r"(?<![\w+/=-])[\w+/=-]{1000,}", re.ASCII)
-_REFRESH_ATTEMPTS: Final = 3
 
 
 class Item(NamedTuple):
@@ -40,7 +40,7 @@ class Item(NamedTuple):
     value: Any
     created_at: datetime
     updated_at: datetime
-    score: float | None = None
+    score: float | None
 
 
 def scope_of(namespace: Sequence[str]) -> str:
@@ -61,18 +61,13 @@ def describe(value: Any) -> list[str]:
     def words(node: Any) -> str:
         if isinstance(node, dict):
             fields = ((name, words(each)) for name, each in node.items() if not _is_bookkeeping(name, each))
-            return "; ".join(
-                text if name in _UNLABELLED else f"{name}: {text}" for name, text in fields if text
-            )
+            said = (text if name in _UNLABELLED else f"{name}: {text}" for name, text in fields if text)
+            return "; ".join(said)
         if isinstance(node, list):
             return ", ".join(filter(None, map(words, node)))
-        return (
-            ""
-            if node is None
-            else _ENCODED.sub("", node).strip()
-            if isinstance(node, str)
-            else json.dumps(node)
-        )
+        if isinstance(node, str):
+            return _ENCODED.sub("", node).strip()
+        return "" if node is None else json.dumps(node)
 
     return [words(value)]
 
@@ -107,9 +102,7 @@ def writes(
     blank = notes.as_note({"text": _NOT_INDEXED, **fields})
     value = arguments.json_object("value", {"value": put.value})["value"]
     if hook:  # the value is stored beside the text, so redacting the text alone would hide nothing
-        value = _screened(
-            value, lambda text: notes.screen(blank.model_copy(update={"text": text}), hook).text
-        )
+        value = _screened(value, lambda text: notes.screen_text(text, blank, hook))
     metadata = {"key": put.key, "value": value}
     if blank.ttl:
         metadata["ttl_seconds"] = blank.ttl.total_seconds()
@@ -130,11 +123,9 @@ class Items:
         self._engine = engine
 
     def get(self, namespace: Sequence[str], key: str, *, refresh: bool = False) -> Item | None:
-        scope = scope_of(namespace)
-        found = [(scope, entry) for entry in self._snapshot(scope).get(_id(key))[-1:]]
-        if refresh:
-            self._refresh(found)
-        return _item(*found[0]) if found else None
+        snapshot = self._snapshot(scope_of(namespace))
+        found = [(snapshot, entry, None) for entry in snapshot.get(_id(key))[-1:]]
+        return next(iter(self._items(found, refresh)), None)
 
     def search(
         self,
@@ -158,18 +149,12 @@ class Items:
         scopes = self._scopes(prefix)
         if query:
             snapshots = {scope: self._snapshot(scope) for scope in scopes}
-            hits = recalling.rank(self._engine(), query, list(snapshots.values()), stop, accept=passes)[
-                start:
-            ]
-            found = [(str(hit.scope), snapshots[str(hit.scope)].get(hit.id)[-1]) for hit in hits]
-            items = [_item(*each, hit.score) for each, hit in zip(found, hits, strict=True)]
-        else:
-            listed = ((scope, entry) for scope in scopes for entry in self._in_order(scope))
-            found = list(islice((each for each in listed if not passes or passes(each[1])), start, stop))
-            items = [_item(*each) for each in found]
-        if refresh:
-            self._refresh(found)
-        return items
+            hits = recalling.rank(self._engine(), query, list(snapshots.values()), stop, accept=passes)
+            ranked = ((snapshots[str(hit.scope)], hit) for hit in hits[start:])
+            return self._items([(own, own.get(hit.id)[-1], hit.score) for own, hit in ranked], refresh)
+        listed = ((own, entry) for own in map(self._snapshot, scopes) for entry in _in_order(own))
+        kept = ((own, entry, None) for own, entry in listed if not passes or passes(entry))
+        return self._items(list(islice(kept, start, stop)), refresh)
 
     def namespaces(self) -> list[Namespace]:
         """Sorted. Some may be empty by now, which `holds` tells."""
@@ -202,26 +187,25 @@ class Items:
         # An application may give a scope such a name as "langgraph:a..b", which is no namespace.
         return [named[each] for each in sorted(named) if each[: len(prefix)] == tuple(prefix) and all(each)]
 
-    def _in_order(self, scope: str) -> list[Entry]:
-        entries = (versions[-1] for versions in self._snapshot(scope).memories())
-        return sorted(entries, key=lambda entry: (_first_put(entry), entry.seq))
+    def _items(self, found: Sequence[tuple[Snapshot, Entry, float | None]], refresh: bool) -> list[Item]:
+        expiring = defaultdict(list)
+        for snapshot, entry, _ in found:
+            if refresh and entry.ttl_ends_at is not None:
+                expiring[snapshot.address].append(entry.id)
+        for address, ids in expiring.items():
+            self._engine().commit(address, partial(_renewals, ids))
+        return [_item(*each) for each in found]
 
-    def _refresh(self, found: Iterable[tuple[str, Entry]]) -> None:
-        expiring: dict[str, list[Entry]] = defaultdict(list)
-        for scope, entry in found:
-            if entry.ttl_ends_at is not None and "ttl_seconds" in _stored(entry):
-                expiring[scope].append(entry)
-        engine = self._engine()
-        for scope, entries in expiring.items():
-            for _ in range(_REFRESH_ATTEMPTS):
-                # Guarded, or a value that has just been put in its place would be given this one's expiry.
-                guards = [operations.IfVersion(entry.id, entry.seq) for entry in entries]
-                ttls = {entry.id: timedelta(seconds=_stored(entry)["ttl_seconds"]) for entry in entries}
-                renewals = [operations.Revise(id, {"ttl": ttl}) for id, ttl in ttls.items()]
-                if not entries or engine.commit(engine.address(scope), [*guards, *renewals]):
-                    break
-                now = self._snapshot(scope)
-                entries = [old for old in entries if any(new.seq == old.seq for new in now.get(old.id)[-1:])]
+
+def _renewals(ids: list[str], snapshot: Snapshot) -> list[operations.Operation]:
+    """Each by its own time to live, since another value may just have been put in its place."""
+    ttls = {id: _stored(entry).get("ttl_seconds") for id in ids for entry in snapshot.get(id)[-1:]}
+    return [operations.Revise(id, {"ttl": timedelta(seconds=ttl)}) for id, ttl in ttls.items() if ttl]
+
+
+def _in_order(snapshot: Snapshot) -> list[Entry]:
+    entries = (versions[-1] for versions in snapshot.memories())
+    return sorted(entries, key=lambda entry: (_first_put(entry), entry.seq))
 
 
 def _namespace(scope: str) -> Namespace:
@@ -232,10 +216,8 @@ def _id(key: object) -> str:
     """The key itself, unless it is blank, very long or unprintable."""
     if not isinstance(key, str):
         raise InvalidInputError(f"key must be a string, not {type(key).__name__}.")
-    is_plain = (
-        key.strip() and key.isprintable() and len(key) <= arguments.MAX_NAME and not key.startswith("~~")
-    )
-    return key if is_plain else f"~~{digest(key)}"
+    is_name = key.strip() and key.isprintable() and len(key) <= arguments.MAX_NAME
+    return key if is_name and not key.startswith("~~") else f"~~{digest(key)}"
 
 
 def _whole(text: str) -> str:
@@ -266,6 +248,7 @@ def _first_put(entry: Entry) -> list[int]:
     return noted or [entry.at, entry.seq]
 
 
-def _item(scope: str, entry: Entry, score: float | None = None) -> Item:
-    stored, created_at = _stored(entry), to_datetime(_first_put(entry)[0])
-    return Item(_namespace(scope), stored["key"], stored["value"], created_at, to_datetime(entry.at), score)
+def _item(snapshot: Snapshot, entry: Entry, score: float | None) -> Item:
+    stored, times = _stored(entry), (to_datetime(_first_put(entry)[0]), to_datetime(entry.at))
+    namespace = _namespace(str(snapshot.address.scope))
+    return Item(namespace, stored["key"], stored["value"], *times, score)

@@ -7,30 +7,22 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import IO, Any, Final, Self, TypeAlias, Unpack, overload
+from typing import Any, Final, Self, TypeAlias, Unpack, overload
 
 from tiered_memory import arguments, erasing, importing, notes
-from tiered_memory.arguments import NameLike, TierLike, TimeLike, ZoneLike
+from tiered_memory.arguments import NameLike, NamesLike, TierLike, TiersLike, TimeLike, ZoneLike, spelt_out
 from tiered_memory.conversation import Conversation, ConversationOptions
 from tiered_memory.conversation.options import ConversationConfig
 from tiered_memory.display import html, tables
-from tiered_memory.engine import (
-    Engine,
-    Options,
-    browsing,
-    deleting,
-    facts,
-    recalling,
-    transfer,
-    upkeep,
-    writing,
-)
+from tiered_memory.engine import browsing, deleting, facts, recalling, transfer, upkeep, writing
+from tiered_memory.engine.engine import Engine, Options
 from tiered_memory.engine.scheduler import Chore, scheduler
+from tiered_memory.engine.snapshot import Snapshot
 from tiered_memory.engine.stores import open_stores
-from tiered_memory.entry import Address, to_datetime, to_micros
+from tiered_memory.entry import Address, to_datetime
 from tiered_memory.errors import InvalidInputError, StorageError
 from tiered_memory.events import Consolidation, Erasure, Event
-from tiered_memory.filters import Filter
+from tiered_memory.filters import Conditions, Filter, micros
 from tiered_memory.models.embedder import EmbedderLike, as_embedder
 from tiered_memory.models.reranker import RerankerLike, as_reranker
 from tiered_memory.models.tokens import TokenCounter, as_token_counter
@@ -51,17 +43,28 @@ from tiered_memory.records import (
     Records,
     RecordStream,
     Tier,
+    Whose,
 )
 from tiered_memory.settings import Settings
 from tiered_memory.store.location import Location, LocationLike
 from tiered_memory.store.remote import Access
 from tiered_memory.threads import in_thread
 
-Tiers: TypeAlias = TierLike | Iterable[TierLike]
-Names: TypeAlias = NameLike | Iterable[NameLike]
 Item: TypeAlias = str | Mapping[str, Any]
 
 _LEFT_OUT: Final[Any] = ...
+_settings: Final = arguments.Check[Settings](Settings)
+
+
+class Asked(Conditions, total=False):
+    """The keywords that every way of recalling takes."""
+
+    scope: NameLike | None
+    k: int | None
+    threshold: float | None
+    as_of: TimeLike | None
+    shared: NamesLike | None
+    timezone: ZoneLike | None
 
 
 class TieredMemory:
@@ -120,105 +123,38 @@ class TieredMemory:
     def remember(self, what: Item, **fields: Unpack[notes.Fields]) -> Record: ...  # type: ignore[overload-overlap]
     @overload
     def remember(self, what: Iterable[Item], **fields: Unpack[notes.Fields]) -> list[Record]: ...
-    def remember(
-        self,
-        what: Item | Iterable[Item],
-        *,
-        scope: NameLike | None = None,
-        tier: TierLike | None = None,
-        id: NameLike | None = None,
-        importance: float | None = None,
-        metadata: Mapping[str, Any] | None = None,
-        speaker: NameLike | None = None,
-        session: NameLike | None = None,
-        at: TimeLike | None = None,
-        ttl: timedelta | None = None,
-        pinned: bool | None = None,
-        progress: bool = False,
-    ) -> Record | list[Record]:
+    @spelt_out
+    def remember(self, what: Item | Iterable[Item], **fields: Unpack[notes.Fields]) -> Record | list[Record]:
         """Store a text, a dict of these fields plus `text`, or a list of either, for which they are defaults.
 
         A text said again is reinforced. A new text under an existing `id` replaces the old, which `history`
         keeps. For scratch, which ends with the process, pass `tier="working"`.
         """
-        engine = self._engine()
-        fields = dict(
-            scope=scope, tier=tier, id=id, importance=importance, metadata=metadata, speaker=speaker
-        )
-        defaults = fields | dict(session=session, at=at, ttl=ttl, pinned=pinned)
-        checked = notes.as_notes(what, defaults, self._options.before_write)
-        records = writing.remember(engine, checked, progress=progress)
+        engine, progress = self._engine(), bool(fields.pop("progress", False))
+        checked = notes.as_notes(what, fields, self._options.before_write)
+        records = writing.remember(engine, checked, {}, progress=progress)
         return records[0] if notes.is_single(what) else Records(records, to_datetime(engine.now()))
 
-    def recall(
-        self,
-        query: str,
-        *,
-        scope: NameLike | None = None,
-        tier: Tiers | None = None,
-        k: int | None = None,
-        threshold: float | None = None,
-        where: Mapping[str, Any] | None = None,
-        since: TimeLike | None = None,
-        until: TimeLike | None = None,
-        as_of: TimeLike | None = None,
-        session: NameLike | None = None,
-        origin: Origin | None = None,
-        shared: Names | None = None,
-        timezone: ZoneLike | None = None,
-    ) -> list[Hit]:
+    @spelt_out
+    def recall(self, query: str, *, tier: TiersLike | None = None, **asked: Unpack[Asked]) -> list[Hit]:
         """The `k` most relevant memories (5 by default), best first. Filters apply before the cut."""
-        filter = _filter(tier, session, where, since, until, origin)
-        asked = self._query(query, scope, filter, threshold, as_of, shared, timezone)
-        return recalling.recall(self._engine(), asked, self._k(k))
+        return self._recall(query, Filter.of(tier, asked), asked)
 
+    @spelt_out
     def context(
-        self,
-        query: str,
-        *,
-        scope: NameLike | None = None,
-        budget: int = 500,
-        tier: Tiers | None = None,
-        k: int | None = None,
-        threshold: float | None = None,
-        where: Mapping[str, Any] | None = None,
-        since: TimeLike | None = None,
-        until: TimeLike | None = None,
-        as_of: TimeLike | None = None,
-        session: NameLike | None = None,
-        origin: Origin | None = None,
-        shared: Names | None = None,
-        timezone: ZoneLike | None = None,
+        self, query: str, *, budget: int = 500, tier: TiersLike | None = None, **asked: Unpack[Asked]
     ) -> Context:
         """A block for a prompt, of at most `budget` tokens: the pinned memories, then the most relevant."""
-        filter = _filter(tier, session, where, since, until, origin)
-        asked = self._query(query, scope, filter, threshold, as_of, shared, timezone)
-        budget, k = arguments.count("budget", budget), arguments.count.optional("k", k)
-        return recalling.context(self._engine(), asked, budget, k)
+        question, k = self._query(query, Filter.of(tier, asked), asked)
+        return recalling.context(self._engine(), question, arguments.count("budget", budget), k)
 
+    @spelt_out
     def explain(
-        self,
-        query: str,
-        *,
-        scope: NameLike | None = None,
-        budget: int = 500,
-        tier: Tiers | None = None,
-        k: int | None = None,
-        threshold: float | None = None,
-        where: Mapping[str, Any] | None = None,
-        since: TimeLike | None = None,
-        until: TimeLike | None = None,
-        as_of: TimeLike | None = None,
-        session: NameLike | None = None,
-        origin: Origin | None = None,
-        shared: Names | None = None,
-        timezone: ZoneLike | None = None,
+        self, query: str, *, budget: int = 500, tier: TiersLike | None = None, **asked: Unpack[Asked]
     ) -> Explanation:
         """The block that `context` would give, with the memories that just missed. It counts as no use."""
-        filter = _filter(tier, session, where, since, until, origin)
-        asked = self._query(query, scope, filter, threshold, as_of, shared, timezone)
-        budget, k = arguments.count("budget", budget), arguments.count.optional("k", k)
-        return recalling.explain(self._engine(), asked, budget, k)
+        question, k = self._query(query, Filter.of(tier, asked), asked)
+        return recalling.explain(self._engine(), question, arguments.count("budget", budget), k)
 
     def conversation(
         self,
@@ -251,57 +187,35 @@ class TieredMemory:
         note = notes.as_note({"text": episode.text, "tier": Tier.EPISODIC, **fields})
         episode = notes.screen_episode(episode, note, hook)
         note = notes.screen(note, hook).model_copy(update={"text": episode.text})
-        return writing.remember(self._engine(), [note], episode=episode)[0]
+        return writing.remember(self._engine(), [note], {"episode": episode.model_dump_json()})[0]
 
+    @spelt_out
     def recall_episodes(
-        self,
-        query: str,
-        *,
-        scope: NameLike | None = None,
-        k: int | None = None,
-        threshold: float | None = None,
-        participant: str | None = None,
-        where: Mapping[str, Any] | None = None,
-        since: TimeLike | None = None,
-        until: TimeLike | None = None,
-        session: NameLike | None = None,
+        self, query: str, *, participant: str | None = None, **asked: Unpack[Asked]
     ) -> list[Hit]:
         """`recall` on the episodic tier, which holds events and chat turns."""
-        filter = _filter(Tier.EPISODIC, session, where, since, until, participant=participant)
-        return recalling.recall(self._engine(), self._query(query, scope, filter, threshold), self._k(k))
+        return self._recall(query, Filter.of(Tier.EPISODIC, asked, participant), asked)
 
     def get(self, id: NameLike, *, scope: NameLike | None = None, embedding: bool = False) -> Record | None:
         """One memory, or None. Looking does not count as a use."""
-        return browsing.get(
-            self._engine(), self._address(scope), arguments.name("id", id), embedding=embedding
-        )
+        return browsing.get(self._snapshot(scope), arguments.name("id", id), embedding)
 
+    @spelt_out
     def records(
         self,
         *,
         scope: NameLike | AllScopes | None = None,
-        tier: Tiers | None = None,
-        where: Mapping[str, Any] | None = None,
-        since: TimeLike | None = None,
-        until: TimeLike | None = None,
-        session: NameLike | None = None,
-        origin: Origin | None = None,
+        tier: TiersLike | None = None,
         embedding: bool = False,
         limit: int | None = None,
         offset: int = 0,
         newest_first: bool = False,
+        **conditions: Unpack[Conditions],
     ) -> Iterator[Record]:
         """Every memory that matches, oldest first, or the page of them that `limit` and `offset` give."""
-        read = partial(
-            browsing.records,
-            self._engine,
-            _scopes(scope),
-            _filter(tier, session, where, since, until, origin),
-            embedding=embedding,
-            offset=arguments.count("offset", offset),
-            limit=arguments.count.optional("limit", limit),
-            newest_first=arguments.flag("newest_first", newest_first),
-        )
+        whose, filter, page = _scopes(scope), Filter.of(tier, conditions), _page(limit, offset)
+        newest_first = arguments.flag("newest_first", newest_first)
+        read = partial(browsing.records, self._engine, whose, filter, page, newest_first, embedding)
         return RecordStream(read, to_datetime(self._held.now()))
 
     def profile(
@@ -322,20 +236,19 @@ class TieredMemory:
         """
         if topic is not None and topic not in list(TOPICS):
             raise InvalidInputError(f"topic must be one of {', '.join(TOPICS)}, not {topic!r}.")
-        start, count = arguments.count("offset", offset), arguments.count.optional("limit", limit)
         return facts.profile(
             self._engine(),
             self._address(scope),
             arguments.fact_kind.optional("kind", kind),
             arguments.origin.optional("origin", origin),
             topic,
-            slice(start, None if count is None else start + count),
+            _page(limit, offset),
             newest_first=arguments.flag("newest_first", newest_first),
         )
 
     def history(self, id: NameLike, *, scope: NameLike | None = None) -> list[Record]:
         """Every version of a memory, oldest first. Empty if there is none."""
-        return browsing.history(self._engine(), self._address(scope), arguments.name("id", id))
+        return browsing.history(self._snapshot(scope), arguments.name("id", id))
 
     def scopes(self) -> list[str]:
         """The scopes of this namespace that hold a memory, sorted."""
@@ -368,7 +281,7 @@ class TieredMemory:
         """
         fields = dict(text=text, tier=tier, importance=importance, metadata=metadata, at=at, pinned=pinned)
         removable = dict(speaker=speaker, session=session, ttl=ttl)
-        given: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
+        given = notes.without_none(fields)
         given |= {name: value for name, value in removable.items() if value is not _LEFT_OUT}
         withheld = arguments.flag.optional("withheld", withheld)
         return facts.update(self._engine(), self._address(scope), arguments.name("id", id), given, withheld)
@@ -381,16 +294,17 @@ class TieredMemory:
         """Apply the tier rules now: to one scope, or to every scope of this namespace."""
         return upkeep.consolidate(self._engine(), _scopes(scope) or ALL_SCOPES)
 
-    def forget(self, id: Names, *, scope: NameLike | None = None, spare: Names = ()) -> int:
+    def forget(self, id: NamesLike, *, scope: NameLike | None = None, spare: NamesLike = ()) -> int:
         """Delete memories or facts, with their history, replies and echoes. Counts the ids it found."""
         chosen = deleting.named(self._engine(), arguments.names("id", id))
         return self._forget(scope, chosen, spare, dry_run=False).found
 
-    def preview_forget(self, id: Names, *, scope: NameLike | None = None, spare: Names = ()) -> list[Record]:
+    def preview_forget(
+        self, id: NamesLike, *, scope: NameLike | None = None, spare: NamesLike = ()
+    ) -> list[Record]:
         """The memories that `forget` would delete, cut or withhold."""
-        loss = self._forget(
-            scope, deleting.named(self._engine(), arguments.names("id", id)), spare, dry_run=True
-        )
+        chosen = deleting.named(self._engine(), arguments.names("id", id))
+        loss = self._forget(scope, chosen, spare, dry_run=True)
         return deleting.records(self._engine(), self._address(scope), loss)
 
     def forget_about(
@@ -400,7 +314,7 @@ class TieredMemory:
         scope: NameLike | None = None,
         dry_run: bool = False,
         origin: Origin | None = None,
-        spare: Names = (),
+        spare: NamesLike = (),
     ) -> list[Record]:
         """Delete and return what is about a topic, but for the ids in `spare`. `dry_run` only lists it."""
         filter = Filter(origin=arguments.origin.optional("origin", origin))
@@ -408,21 +322,16 @@ class TieredMemory:
         loss = self._forget(scope, chosen, spare, dry_run=arguments.flag("dry_run", dry_run))
         return deleting.records(self._engine(), self._address(scope), loss)
 
+    @spelt_out
     def clear(
         self,
-        tier: Tiers | None = None,
+        tier: TiersLike | None = None,
         *,
         scope: NameLike | AllScopes | None = None,
-        session: NameLike | None = None,
-        where: Mapping[str, Any] | None = None,
-        since: TimeLike | None = None,
-        until: TimeLike | None = None,
-        origin: Origin | None = None,
+        **conditions: Unpack[Conditions],
     ) -> int:
         """Delete every memory that matches, with its history. Returns how many there were."""
-        return writing.clear(
-            self._engine(), _scopes(scope), _filter(tier, session, where, since, until, origin)
-        )
+        return writing.clear(self._engine(), _scopes(scope), Filter.of(tier, conditions))
 
     def erase(
         self, *, scope: NameLike = _LEFT_OUT, items: Iterable[Sequence[str]] = (), progress: bool = False
@@ -448,7 +357,7 @@ class TieredMemory:
 
     def import_file(
         self,
-        file: str | os.PathLike[str] | IO[bytes],
+        file: importing.File,
         *,
         scope: NameLike | None = None,
         tier: TierLike | None = None,
@@ -459,17 +368,8 @@ class TieredMemory:
         progress: bool = False,
     ) -> int:
         """Read another tool's chats or memories, or a CSV. The whole file is checked before any is stored."""
-        return importing.import_file(
-            self._engine(),
-            file,
-            scope=scope,
-            tier=tier,
-            session=session,
-            date_order=date_order,
-            encoding=encoding,
-            people=people,
-            progress=progress,
-        )
+        reading = importing.Reading(scope, tier, session, date_order, encoding, people)
+        return importing.import_file(self._engine(), file, reading, progress=progress)
 
     def count_tokens(self, text: str) -> int:
         """Count as the budgets do."""
@@ -544,9 +444,8 @@ class TieredMemory:
         engine = Engine(self._options)
         interval = self._options.settings.consolidation_interval
         seconds = interval.total_seconds() if interval else math.inf
-        self._chore = Chore(
-            partial(upkeep.consolidate_if_open, engine), partial(upkeep.close, engine), seconds
-        )
+        run, finish = partial(upkeep.consolidate_if_open, engine), partial(upkeep.close, engine)
+        self._chore = Chore(run, finish, seconds)
         scheduler.add(self._chore)
         weakref.finalize(self, scheduler.retire, self._chore).atexit = False  # a notebook cell, run again
         self._held = engine
@@ -568,37 +467,31 @@ class TieredMemory:
     def _address(self, scope: NameLike | None) -> Address:
         return Address(self._options.namespace, arguments.name.optional("scope", scope))
 
+    def _snapshot(self, scope: NameLike | None) -> Snapshot:
+        return self._engine().snapshot(self._address(scope))
+
     def _forget(
-        self, scope: NameLike | None, chosen: deleting.Choice, spare: Names, *, dry_run: bool
+        self, scope: NameLike | None, chosen: deleting.Choice, spare: NamesLike, *, dry_run: bool
     ) -> Loss:
         spared = arguments.names("spare", spare)
         return deleting.forget(self._engine(), self._address(scope), chosen, spared, dry_run=dry_run)
 
-    def _k(self, k: int | None) -> int:
-        return self._options.settings.k if k is None else arguments.count("k", k)
+    def _recall(self, text: str, filter: Filter, asked: Asked) -> list[Hit]:
+        query, k = self._query(text, filter, asked)
+        return recalling.recall(self._engine(), query, self._options.settings.k if k is None else k)
 
-    def _query(
-        self,
-        query: str,
-        scope: NameLike | None,
-        filter: Filter,
-        threshold: float | None,
-        as_of: TimeLike | None = None,
-        shared: Names | None = None,
-        timezone: ZoneLike | None = None,
-    ) -> recalling.Query:
-        return recalling.Query(
-            self._address(scope),
-            arguments.any_text("query", query),
+    def _query(self, text: str, filter: Filter, asked: Asked) -> tuple[recalling.Query, int | None]:
+        """With the most hits that are wanted, if the caller has said."""
+        query = recalling.Query(
+            self._address(asked.get("scope")),
+            arguments.any_text("query", text),
             filter,
-            arguments.cosine.optional("threshold", threshold),
-            _micros("as_of", as_of),
-            shared=arguments.scopes.optional("shared", shared) or (),
-            timezone=arguments.zone.optional("timezone", timezone),
+            arguments.cosine.optional("threshold", asked.get("threshold")),
+            micros("as_of", asked.get("as_of")),
+            shared=arguments.scopes.optional("shared", asked.get("shared")) or (),
+            timezone=arguments.zone.optional("timezone", asked.get("timezone")),
         )
-
-
-_settings = arguments.Check[Settings](Settings)
+        return query, arguments.count.optional("k", asked.get("k"))
 
 
 def _owner(scope: NameLike | None) -> str | None:
@@ -607,29 +500,10 @@ def _owner(scope: NameLike | None) -> str | None:
     return None if scope is _LEFT_OUT else arguments.name("scope", scope)
 
 
-def _scopes(scope: NameLike | AllScopes | None) -> str | AllScopes | None:
+def _scopes(scope: NameLike | AllScopes | None) -> Whose:
     return scope if scope is ALL_SCOPES else arguments.name.optional("scope", scope)
 
 
-def _micros(argument: str, moment: TimeLike | None) -> int | None:
-    return None if moment is None else to_micros(arguments.moment(argument, moment))
-
-
-def _filter(
-    tier: Tiers | None,
-    session: NameLike | None,
-    where: Mapping[str, Any] | None,
-    since: TimeLike | None,
-    until: TimeLike | None,
-    origin: Origin | None = None,
-    participant: str | None = None,
-) -> Filter:
-    return Filter(
-        arguments.tiers.optional("tier", tier),
-        arguments.name.optional("session", session),
-        where,
-        _micros("since", since),
-        _micros("until", until),
-        arguments.name.optional("participant", participant),
-        arguments.origin.optional("origin", origin),
-    )
+def _page(limit: int | None, offset: int) -> slice:
+    start, count = arguments.count("offset", offset), arguments.count.optional("limit", limit)
+    return slice(start, None if count is None else start + count)

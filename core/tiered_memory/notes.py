@@ -2,23 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, Final, TypeAlias, TypedDict
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from tiered_memory import arguments
-from tiered_memory.arguments import (
-    Duration,
-    Fraction,
-    JsonObject,
-    Moment,
-    Name,
-    NameLike,
-    Names,
-    Text,
-    TierLike,
-    TimeLike,
-)
+from tiered_memory.arguments import Duration, Fraction, JsonObject, Moment, Name, Names, Text
 from tiered_memory.errors import InvalidInputError, MemoryRefusedError
 from tiered_memory.records import Tier
 
@@ -42,19 +31,19 @@ class Note(BaseModel):
 
 
 class Fields(TypedDict, total=False):
-    """The keywords of `remember`, for type checkers."""
+    """The keywords of `remember`."""
 
-    scope: NameLike | None
-    tier: TierLike | None
-    id: NameLike | None
+    scope: arguments.NameLike | None
+    tier: arguments.TierLike | None
+    id: arguments.NameLike | None
     importance: float | None
     metadata: Mapping[str, Any] | None
-    speaker: NameLike | None
-    session: NameLike | None
-    at: TimeLike | None
+    speaker: arguments.NameLike | None
+    session: arguments.NameLike | None
+    at: arguments.TimeLike | None
     ttl: timedelta | None
     pinned: bool | None
-    progress: bool
+    progress: bool | None
 
 
 class Episode(BaseModel):
@@ -73,19 +62,21 @@ class Episode(BaseModel):
 
 BeforeWrite: TypeAlias = Callable[[Note], Note | str | None]
 
+_notes: Final = arguments.Check[Note](Note)
+_episodes: Final = arguments.Check[Episode](Episode)
+
 
 def as_note(fields: Mapping[str, Any] | Note, label: str = "") -> Note:
-    try:
-        return Note.model_validate(fields)
-    except ValidationError as error:
-        raise arguments.explain(error, label) from None
+    return _notes(label, fields)
 
 
 def as_episode(**fields: object) -> Episode:
-    try:
-        return Episode.model_validate({name: value for name, value in fields.items() if value is not None})
-    except ValidationError as error:
-        raise arguments.explain(error) from None
+    return _episodes("", without_none(fields))
+
+
+def without_none(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """None stands for a field that was left out."""
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def is_single(what: object) -> bool:
@@ -103,13 +94,9 @@ def as_notes(what: Any, defaults: Mapping[str, Any], hook: BeforeWrite | None) -
 
 def _note(item: object, defaults: Mapping[str, Any], label: str) -> Note:
     fields = item if isinstance(item, Mapping) else {"text": item}
-    note = as_note(
-        {**defaults, **{name: value for name, value in fields.items() if value is not None}}, label
-    )
-    if defaults.get("scope") is not None and note.scope != arguments.name("scope", defaults["scope"]):
-        raise InvalidInputError(
-            f"{label} scope differs from the call's scope. Give only one of them.".strip()
-        )
+    note = as_note({**defaults, **without_none(fields)}, label)
+    if arguments.name.optional("scope", defaults.get("scope")) not in (None, note.scope):
+        raise InvalidInputError(f"{label} scope differs from the call's scope. Give only one.".strip())
     return note
 
 
@@ -126,11 +113,11 @@ def screen(note: Note, hook: BeforeWrite | None, label: str = "") -> Note:
     return as_note(changed, f"{label} after before_write,".strip())
 
 
+def screen_text(text: str, note: Note, hook: BeforeWrite | None) -> str:
+    """For words that are stored beside a note's own. The hook sees them as its text."""
+    return screen(note.model_copy(update={"text": text}), hook).text
+
+
 def screen_episode(episode: Episode, note: Note, hook: BeforeWrite | None) -> Episode:
-    """Each field is stored on its own, so the hook sees each as the text of `note`."""
-
-    def screened(text: str) -> str:
-        return screen(note.model_copy(update={"text": text}), hook).text
-
-    texts = {name: screened(text) for name, text in episode if isinstance(text, str)}
-    return as_episode(**texts, participants=[screened(name) for name in episode.participants])
+    texts = {name: screen_text(text, note, hook) for name, text in episode if isinstance(text, str)}
+    return as_episode(**texts, participants=[screen_text(name, note, hook) for name in episode.participants])

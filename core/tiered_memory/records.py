@@ -44,6 +44,7 @@ class AllScopes(Enum):
 
 ALL_SCOPES: Final = AllScopes.ALL_SCOPES
 
+Whose: TypeAlias = str | AllScopes | None
 FactKind: TypeAlias = Literal["fact", "instruction"]
 Origin: TypeAlias = Literal["chat", "application"]
 """A chat's turns and what came of them, or what the application stored itself."""

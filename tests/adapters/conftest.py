@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.adapters.models import Script
-from tests.support import bag_of_words
+from tests.support import ReadsNothing, bag_of_words
 from tiered_memory import Settings, TieredMemory
 
 _NOT_OURS = (
@@ -28,6 +28,11 @@ def shared_folder(tmp_path_factory):
 
 
 @pytest.fixture
+def reader():
+    return ReadsNothing()
+
+
+@pytest.fixture
 def open_store(open_memory, shared_folder, request):
     return lambda **options: open_memory(shared_folder, namespace=request.node.nodeid, **options)
 
@@ -38,16 +43,16 @@ def store(open_store):
 
 
 @pytest.fixture(scope="session")
-def minilm_folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("adapters-minilm")
+def real_models_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("adapters-real-models")
     with TieredMemory(folder, settings=Settings(shards=1)):
         yield folder
 
 
 @pytest.fixture
-def minilm_store(open_memory, minilm_folder, request):
-    """On the real embedder, for what depends on understanding a message."""
-    return open_memory(minilm_folder, namespace=request.node.nodeid, embedder=None)
+def real_store(open_memory, real_models_folder, request):
+    """On the real models, for what depends on understanding a message."""
+    return open_memory(real_models_folder, namespace=request.node.nodeid, embedder=None)
 
 
 @pytest.fixture

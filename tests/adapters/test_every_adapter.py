@@ -262,8 +262,8 @@ def test_the_time_zone_decides_the_dates_in_the_block(make, store, script):
 
 @pytest.mark.parametrize("make", [bots.plain_sdk, *bots.ONE_FOR_EACH_CLASS, bots.function_agent])
 @pytest.mark.parametrize(("on_forget", "kept"), [("withhold", 6), ("delete", 2)])
-def test_what_the_user_asks_to_forget_leaves_the_next_request(make, on_forget, kept, minilm_store, script):
-    bot = make(minilm_store, script, scope="ana", on_forget=on_forget)
+def test_what_the_user_asks_to_forget_leaves_the_next_request(make, on_forget, kept, real_store, script):
+    bot = make(real_store, script, scope="ana", on_forget=on_forget)
     for message in (
         "I take sertraline for my anxiety.",
         "Please forget that I take sertraline.",
@@ -271,7 +271,7 @@ def test_what_the_user_asks_to_forget_leaves_the_next_request(make, on_forget, k
     ):
         bot.ask(message)
     assert "sertraline" not in script.prompt
-    assert len(stored(minilm_store)) == kept
+    assert len(stored(real_store)) == kept
 
 
 @pytest.mark.parametrize("make", WITH_HISTORY)
@@ -284,10 +284,10 @@ def test_a_turn_that_the_application_forgets_leaves_the_next_request(make, store
 
 
 @every_class
-def test_a_standing_instruction_reaches_a_new_chat_and_its_echo_is_not_stored(make, minilm_store):
+def test_a_standing_instruction_reaches_a_new_chat_and_its_echo_is_not_stored(make, real_store):
     wish = "From now on, always answer in bullet points."
     script = Script("Noted.", lambda prompt: f"I see. {block_in(prompt)}")
     for message in (wish, "How do tides work?"):
-        make(minilm_store, script, scope="ana").ask(message)
+        make(real_store, script, scope="ana").ask(message)
     assert wish in block_in(script.prompt)
-    assert stored(minilm_store) == turn(wish) + turn("How do tides work?", "I see.")
+    assert stored(real_store) == turn(wish) + turn("How do tides work?", "I see.")

@@ -190,8 +190,8 @@ def test_what_a_memory_tool_found_is_not_sent_in_later_turns(host, store):
 
 
 @pytest.mark.parametrize("on_forget", ["withhold", "delete"])
-def test_a_request_to_forget_takes_itself_and_its_topic_out_of_a_thread(on_forget, minilm_store, script):
-    memory = lc.TieredMemoryMiddleware(minilm_store, on_forget=on_forget)
+def test_a_request_to_forget_takes_itself_and_its_topic_out_of_a_thread(on_forget, real_store, script):
+    memory = lc.TieredMemoryMiddleware(real_store, on_forget=on_forget)
     app = create_agent(LangChainModel(script), middleware=[memory], checkpointer=InMemorySaver())
     for message in ("I take sertraline for my anxiety.", "Please forget that I take sertraline.", "Hello."):
         app.invoke({"messages": message}, ANA)

@@ -29,7 +29,7 @@ def test_the_manual_and_the_help_list_the_same_commands_and_options(capsys):
     }
     assert list(documented) == listed("Commands")
     for command, options in documented.items():
-        options |= {"--help"} if command == "serve" else {"--help", *shared}
+        options |= {"--help"} if command in ("download", "serve") else {"--help", *shared}
         entries = [spellings for entry in listed("Options", command) for spellings in entry.split(" / ")]
         real = [set(re.findall(r"(?<!\S)-[\w-]+", spellings)) for spellings in entries]
         assert [spellings for spellings in real if not spellings & options] == [], command

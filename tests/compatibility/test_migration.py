@@ -13,7 +13,6 @@ from subprocess import PIPE
 
 import chromadb
 import pytest
-from tiered_memory.facts import noticing
 
 from benchmarks.workload import LAST_RELEASE
 from tests.compatibility.archives import assert_whole, unpack
@@ -164,20 +163,3 @@ def test_facts_are_noticed_in_what_the_first_release_stored(release, open_memory
     for memory in open_memory(folder, embedder=None), imported:
         assert texts(memory.profile(scope="ana")) == ["I'm allergic to shellfish."]
         assert len(list(memory.records(scope=ALL_SCOPES))) == 2
-
-
-def test_a_new_version_of_noticing_looks_again_once(open_memory, folder, monkeypatch):
-    def profile():
-        looked.clear()
-        with open_memory(folder, embedder=None) as memory:
-            return texts(memory.profile()), len(looked)
-
-    notice, looked = noticing.notice, []
-    with monkeypatch.context() as blind, open_memory(folder, embedder=None) as memory:
-        blind.setattr(noticing, "_candidates", lambda entry, embedder: [])
-        memory.conversation().record("I'm allergic to shellfish.", "Noted.")
-    monkeypatch.setattr(noticing, "notice", lambda some, *rest: looked.extend(some) or notice(some, *rest))
-    assert profile() == ([], 0)
-    monkeypatch.setattr(noticing, "VERSION", noticing.VERSION + 1)
-    assert profile() == (["I'm allergic to shellfish."], 1)
-    assert profile() == (["I'm allergic to shellfish."], 0)

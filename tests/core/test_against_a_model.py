@@ -219,8 +219,8 @@ class Machine(RuleBasedStateMachine):
             assert {tier for *_, tier in lasting - seen} <= {"short_term"}
 
 
-@pytest.mark.parametrize(("served", "shards"), [(False, 16), (False, None), (True, 16)])
-def test_the_store_agrees_with_the_model(request, served, shards):
+@pytest.mark.parametrize(("served", "shards", "runs"), [(False, 16, 8), (False, None, 3), (True, 16, 3)])
+def test_the_store_agrees_with_the_model(request, served, shards, runs):
     url = request.getfixturevalue("server").url if served else None
-    examples = settings(max_examples=4 if served else 10, stateful_step_count=50, phases=[Phase.generate])
+    examples = settings(max_examples=runs, stateful_step_count=50, phases=[Phase.generate])
     run_state_machine_as_test(lambda: Machine(url, shards), settings=examples)

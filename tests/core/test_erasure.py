@@ -195,7 +195,8 @@ def test_erase_takes_a_users_memories_items_and_bytes_and_names_what_it_left(ope
     ],
     ids=str,
 )
-def test_erase_refuses_what_could_take_too_much(memory, given):
+def test_erase_refuses_what_could_take_too_much(open_memory, given):
+    memory = open_memory()
     memory.remember([{"text": "unscoped"}, {"text": "hers", "scope": "ana"}])
     with pytest.raises(InvalidInputError):
         memory.erase(**given)

@@ -17,7 +17,8 @@ names = (
 
 @pytest.mark.parametrize("shards", [1, 16, None])
 def test_no_scope_or_namespace_sees_another(open_memory, folder, shards):
-    @settings(max_examples=20)
+    # Scopes are likeliest to mix where they share a collection.
+    @settings(max_examples=20 if shards == 1 else 4)
     @example(
         [(None, "oak"), (None, "oakley"), (None, "Oak"), (None, "oak "), (None, None), ("oak", None)],
         "semantic",

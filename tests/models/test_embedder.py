@@ -9,8 +9,8 @@ from llama_index.core.embeddings import BaseEmbedding
 
 from tests.support import bag_of_words, run_python
 from tiered_memory import EmbedderMismatchError, InvalidInputError, ModelError
-from tiered_memory.models.embedder import DEFAULT_MODEL, as_embedder, same_embedder
-from tiered_memory.models.hub import model_folder
+from tiered_memory.models.embedder import as_embedder, same_embedder
+from tiered_memory.models.hub import EARLIER_DEFAULT, model_folder
 
 FACT = "User plays the guitar."
 
@@ -23,17 +23,17 @@ def test_a_vector_does_not_depend_on_its_batch():
 
 
 def test_a_model_loads_from_a_folder_and_is_the_same_embedder(open_memory, folder, tmp_path):
-    source = model_folder(DEFAULT_MODEL)
+    source = model_folder(EARLIER_DEFAULT)
     shutil.copy(source / "tokenizer.json", tmp_path)
     (tmp_path / "model.onnx").symlink_to(source / "onnx" / "model_quantized.onnx")
-    open_memory(folder, embedder=None).remember(FACT, tier="semantic")
+    open_memory(folder, embedder=EARLIER_DEFAULT).remember(FACT, tier="semantic")
     assert open_memory(folder, embedder=tmp_path).recall("any musical instruments?")[0].text == FACT
     with pytest.raises(EmbedderMismatchError):
         open_memory(folder, embedder=lambda texts: bag_of_words(texts, 384)).recall("guitar")
 
 
 def test_weights_without_an_onnx_build_give_the_same_vectors_as_with_one():
-    plain, quantised = as_embedder("sentence-transformers/all-MiniLM-L6-v2"), as_embedder(None)
+    plain, quantised = as_embedder("sentence-transformers/all-MiniLM-L6-v2"), as_embedder(EARLIER_DEFAULT)
     assert same_embedder(plain.fingerprint(), quantised.fingerprint())
 
 
@@ -104,7 +104,7 @@ def test_a_missing_model_is_an_error_until_it_appears(open_memory, tmp_path):
     memory = open_memory(embedder=tmp_path / "model")
     with pytest.raises(ModelError, match="no such folder"):
         memory.remember(FACT)
-    (tmp_path / "model").symlink_to(model_folder(DEFAULT_MODEL))
+    (tmp_path / "model").symlink_to(model_folder(EARLIER_DEFAULT))
     assert memory.remember(FACT, tier="semantic").text == FACT
 
 

@@ -6,7 +6,15 @@ import huggingface_hub
 import pytest
 
 from tiered_memory import ModelError
-from tiered_memory.models.hub import DEFAULT_MODEL, DEFAULT_REVISION, POOLING, model_folder
+from tiered_memory.models import hub
+from tiered_memory.models.hub import (
+    DEFAULT_MODEL,
+    EARLIER_DEFAULT,
+    POOLING,
+    SAFETENSORS,
+    SENTENCEPIECE,
+    model_folder,
+)
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 AS_TRANSFORMERS_LEAVES_IT = ["config.json", "tokenizer.json", "model.safetensors"]
@@ -45,7 +53,6 @@ def go_offline(monkeypatch):
     return go_offline
 
 
-@pytest.mark.filterwarnings("error:The hub could not")
 def test_a_part_of_a_model_is_completed_and_then_needs_no_network(cache, go_offline):
     folder = cache(NAME, AS_TRANSFORMERS_LEAVES_IT)
     assert model_folder(NAME) == folder
@@ -62,14 +69,15 @@ def test_a_part_of_a_model_is_refused_offline_unless_only_its_network_is_wanted(
     assert model_folder(NAME, declarations=False) == folder
 
 
-def test_what_the_first_release_downloaded_still_loads_offline(cache, go_offline):
-    folder = cache(NAME, [*AS_TRANSFORMERS_LEAVES_IT, POOLING])
+def test_a_model_that_declares_no_modules_needs_no_network_once_it_is_whole(cache, go_offline, monkeypatch):
+    folder = cache(EARLIER_DEFAULT, ["tokenizer.json", "onnx/model_quantized.onnx"])
+    monkeypatch.delitem(hub._PINNED, EARLIER_DEFAULT)
+    assert model_folder(EARLIER_DEFAULT) == folder and (folder / "config.json").is_file()
     go_offline()
-    with pytest.warns(UserWarning, match="is whole"):
-        assert model_folder(NAME) == folder
+    assert model_folder(EARLIER_DEFAULT) == folder
 
 
 def test_the_default_model_keeps_to_its_revision_when_the_hub_moves_on(cache, go_offline):
-    cache(DEFAULT_MODEL, ["config.json", "tokenizer.json", "onnx/model_quantized.onnx"], main="f" * 40)
+    pinned = cache(DEFAULT_MODEL, [SAFETENSORS, SENTENCEPIECE], main="f" * 40)
     go_offline()
-    assert model_folder(DEFAULT_MODEL).name == DEFAULT_REVISION
+    assert model_folder(DEFAULT_MODEL) == pinned

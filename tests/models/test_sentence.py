@@ -7,8 +7,8 @@ import pytest
 from safetensors.numpy import save_file
 
 from tiered_memory import ModelError
-from tiered_memory.models.embedder import DEFAULT_MODEL, as_embedder
-from tiered_memory.models.hub import model_folder
+from tiered_memory.models.embedder import as_embedder
+from tiered_memory.models.hub import EARLIER_DEFAULT, model_folder
 from tiered_memory.models.transformer import Transformer
 
 TEXT = "User plays the guitar."
@@ -70,7 +70,7 @@ def model(tmp_path, weights):
     def model(files=None, name="model", **config):
         (folder := tmp_path / name).mkdir(parents=True)
         (folder / "model.safetensors").symlink_to(weights)
-        (folder / "tokenizer.json").symlink_to(model_folder(DEFAULT_MODEL) / "tokenizer.json")
+        (folder / "tokenizer.json").symlink_to(model_folder(EARLIER_DEFAULT) / "tokenizer.json")
         shape = dict(num_hidden_layers=1, num_attention_heads=2, max_position_embeddings=64)
         config = dict(model_type="bert", layer_norm_eps=1e-12, **shape, **config)
         for file, content in {"config.json": config, **(files or {})}.items():

@@ -3,6 +3,13 @@ from uuid import uuid4
 
 import pytest
 
+from tests.support import ReadsNothing
+
+
+@pytest.fixture
+def reader():
+    return ReadsNothing()
+
 
 @pytest.fixture
 def worker(open_memory, server):

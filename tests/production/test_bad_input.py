@@ -1,5 +1,6 @@
 from datetime import timedelta
 from functools import reduce
+from inspect import signature
 
 import numpy as np
 import pytest
@@ -101,10 +102,19 @@ def test_a_bad_constructor_argument_is_named(argument, value):
 
 
 def test_an_unknown_keyword_or_setting_is_named(memory):
-    with pytest.raises(TypeError, match="scop"):
-        memory.remember("A note", scop="ana")
+    for method in memory.remember, memory.recall, memory.context, memory.explain, memory.recall_episodes:
+        with pytest.raises(TypeError, match=f"{method.__name__}.*'scop'"):
+            method("A note", scop="ana")
+    for method in memory.records, memory.clear:
+        with pytest.raises(TypeError, match="'sesion'"):
+            method(sesion="one")
     with pytest.raises(ValueError, match="shard"):
         Settings(shard=3)
+
+
+def test_help_lists_the_keywords_that_methods_share(memory):
+    for method in memory.recall, memory.acontext, memory.records, memory.clear:
+        assert {"scope", "tier", "where", "since", "origin"} <= signature(method).parameters.keys()
 
 
 def test_the_edges_that_are_allowed_work(open_memory):

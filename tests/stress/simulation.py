@@ -26,7 +26,7 @@ from tqdm import tqdm
 from tests.stress import model
 from tests.stress.cloud import OverQuota
 from tests.stress.network import Network, Stuck
-from tests.support import bag_of_words
+from tests.support import ReadsNothing, bag_of_words
 from tiered_memory import EmbedderMismatchError, Settings, StorageError, TieredMemory
 from tiered_memory.store.connection import InRam
 from tiered_memory.store.server import Server
@@ -145,6 +145,7 @@ class Schedule:
             headers={"x-worker": uuid4().hex},
             verify=False,  # there is no TLS here, and loading the certificates is slow
             embedder=embedder,
+            reader=ReadsNothing(),
             token_counter=len,
             clock=lambda: START + timedelta(seconds=self.network.now + skew),
             # With so low a bar, consolidating has short-term memories to promote.

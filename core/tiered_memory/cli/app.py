@@ -1,11 +1,14 @@
 """The commands, in the order in which help lists them."""
 
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from functools import wraps
+from typing import Annotated, Any
 
 import typer
 
 from tiered_memory.cli import memories, page, serving, upkeep
-from tiered_memory.cli.store import on_store
 
 app = typer.Typer(
     add_completion=False,
@@ -34,6 +37,25 @@ def tiered_memory(
     """
 
 
+def _spread(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each parameter that is a dataclass, in the parameter's place."""
+    own, kinds = inspect.signature(command).parameters, command.__annotations__
+    groups = {name: inspect.signature(kinds[name]).parameters for name in own if is_dataclass(kinds[name])}
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        for name, fields in groups.items():
+            given[name] = kinds[name](*map(given.pop, fields))
+        command(**given)
+
+    shown = [field for name in own for field in groups.get(name, {name: own[name]}).values()]
+    # Which store it is matters least, so help lists those options last.
+    shown.sort(key=lambda field: field.name in groups.get("store", ()) and field.default is None)
+    run.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
+    run.__annotations__ = {field.name: field.annotation for field in shown}
+    return run
+
+
 for command in (
     memories.remember,
     memories.recall,
@@ -50,9 +72,9 @@ for command in (
     upkeep.export,
     upkeep.import_,
     upkeep.reembed,
+    upkeep.download,
+    serving.serve,
+    serving.mcp,
+    page.ui,
 ):
-    app.command(command.__name__.rstrip("_").replace("_", "-"))(on_store(command))
-app.command()(upkeep.download)
-app.command()(serving.serve)
-app.command()(on_store(serving.mcp))
-app.command()(on_store(page.ui))
+    app.command(command.__name__.rstrip("_").replace("_", "-"))(_spread(command))

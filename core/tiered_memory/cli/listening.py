@@ -21,10 +21,8 @@ def listen(app: "ASGIApp", port: int, on_ready: Callable[[str], None], *, verbos
         listener = socket.create_server((LOOPBACK, port))
     except (OSError, OverflowError) as error:
         raise InvalidInputError(f"Cannot listen on port {port}: {error}") from error
-    config = uvicorn.Config(
-        app, log_level="info" if verbose else "warning", ws="none", timeout_graceful_shutdown=5
-    )
-    server = uvicorn.Server(config)
+    level = "info" if verbose else "warning"
+    server = uvicorn.Server(uvicorn.Config(app, log_level=level, ws="none", timeout_graceful_shutdown=5))
     # From now on and not only while it runs, a signal makes this return, so that the store can close.
     handlers = {stop: signal.signal(stop, server.handle_exit) for stop in (signal.SIGINT, signal.SIGTERM)}
     try:

@@ -3,7 +3,6 @@
 import io
 import sys
 from collections import deque
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Final
 
@@ -13,6 +12,7 @@ from tiered_memory.cli import options
 from tiered_memory.cli.options import time_option, typed
 from tiered_memory.cli.store import StoreOptions
 from tiered_memory.cli.terminal import confirm, note, report, say, show_reasons
+from tiered_memory.display import tables
 from tiered_memory.display.wording import clipped, counted
 from tiered_memory.errors import InvalidInputError
 
@@ -65,6 +65,7 @@ def remember(
 def recall(
     store: StoreOptions,
     query: Annotated[str, Argument(metavar="QUERY", help="A question, or a user's message.")],
+    filters: options.Filters,
     scope: options.Scope = None,
     k: Annotated[
         int | None,
@@ -79,21 +80,13 @@ def recall(
     threshold: Annotated[
         float | None, Option(metavar="COSINE", help="A floor on similarity, in place of the default gate.")
     ] = None,
-    tier: options.Tiers = None,
-    session: options.Session = None,
-    where: options.Where = None,
-    since: options.Since = None,
-    until: options.Until = None,
     as_of: Annotated[datetime | None, time_option("Recall the values that held then.")] = None,
     shared: options.Shared = None,
-    timezone: options.Timezone = None,
     as_json: options.Json = False,
 ) -> None:
     """Find the memories that bear on a question, best first."""
-    from tiered_memory.display import tables
-
-    asked = options.filters(tier, session, where, timezone, since=since, until=until, as_of=as_of)
-    asked |= dict(scope=scope, shared=shared, timezone=timezone, k=k, threshold=threshold)
+    asked = filters.keywords(as_of=as_of)
+    asked |= dict(scope=scope, shared=shared, timezone=filters.timezone, k=k, threshold=threshold)
     with store.open() as memory:
         block: Context | None = None
         misses: list[Miss] = []
@@ -131,31 +124,22 @@ def profile(store: StoreOptions, scope: options.Scope = None, as_json: options.J
 
 def list_(
     store: StoreOptions,
-    scope: options.Scope = None,
-    all_scopes: options.AllScopes = False,
-    tier: options.Tiers = None,
-    session: options.Session = None,
-    where: options.Where = None,
-    since: options.Since = None,
-    until: options.Until = None,
+    scopes: options.Scopes,
+    filters: options.Filters,
     limit: Annotated[int | None, Option("--limit", "-n", metavar="N", min=0, help="Only the last N.")] = None,
-    timezone: options.Timezone = None,
     as_json: options.Json = False,
 ) -> None:
     """Show a scope's memories, oldest first.
 
     Those that the user asked to forget are marked as withheld.
     """
-    from tiered_memory.display import tables
-
-    whose = options.chosen_scope(scope, all_scopes)
-    filters = options.filters(tier, session, where, timezone, since=since, until=until)
+    whose, asked = scopes.chosen(), filters.keywords()
     with store.open() as memory:
-        if limit is None or all_scopes:
-            records = list(deque(memory.records(scope=whose, **filters), limit))
+        if limit is None or scopes.all_scopes:
+            records = list(deque(memory.records(scope=whose, **asked), limit))
         else:
-            records = list(memory.records(scope=whose, limit=limit, newest_first=True, **filters))[::-1]
-        if not records and not all_scopes and (hint := options.scope_hint(memory, scope)):
+            records = list(memory.records(scope=whose, limit=limit, newest_first=True, **asked))[::-1]
+        if not records and not scopes.all_scopes and (hint := options.scope_hint(memory, scopes.scope)):
             note(hint.strip())
     report(records, tables.records(records, datetime.now(UTC)), as_json)
 
@@ -167,8 +151,6 @@ def history(
     as_json: options.Json = False,
 ) -> None:
     """Show every version of a memory."""
-    from tiered_memory.display import tables
-
     with store.open() as memory:
         versions = memory.history(options.full_id(memory, id, scope), scope=scope)
     report(versions, tables.history(versions, datetime.now(UTC)), as_json)
@@ -217,38 +199,27 @@ def forget_about(
 
 def clear(
     store: StoreOptions,
-    scope: options.Scope = None,
-    all_scopes: options.AllScopes = False,
-    tier: options.Tiers = None,
-    session: options.Session = None,
-    where: options.Where = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    timezone: options.Timezone = None,
+    scopes: options.Scopes,
+    filters: options.Filters,
     yes: options.Yes = False,
     as_json: options.Json = False,
 ) -> None:
     """Delete every memory that matches. Asks first."""
-    filters = options.filters(tier, session, where, timezone, since=since, until=until)
+    asked = filters.keywords()
     with store.open() as memory:
-        whose = options.explicit_scope(memory, scope, all_scopes)
-        if not yes and (count := sum(1 for _ in memory.records(scope=whose, **filters))):
-            place = "every scope" if all_scopes else f"the scope {scope!r}" if scope else store.location
-            confirm(f"delete {counted(count)} from {place}")
+        asked["scope"] = scopes.explicit(memory)
+        if not yes and (count := sum(1 for _ in memory.records(**asked))):
+            place = f"the scope {scopes.scope!r}" if scopes.scope else store.location
+            confirm(f"delete {counted(count)} from {'every scope' if scopes.all_scopes else place}")
             yes = True
-        count = memory.clear(scope=whose, **filters) if yes else 0
+        count = memory.clear(**asked) if yes else 0
     report({"deleted": count}, f"Deleted {counted(count)}.", as_json)
 
 
 def _report_block(block: "Context", more: dict[str, object], as_json: bool) -> None:
-    from tiered_memory.display import tables
-
     if as_json:
-        report(
-            dict(text=block.text, tokens=block.tokens, budget=block.budget, hits=block.hits) | more,
-            "",
-            as_json,
-        )
+        fields = dict(text=block.text, tokens=block.tokens, budget=block.budget, hits=block.hits)
+        report(fields | more, "", as_json)
     elif block.text:
         for line in block.text.split("\n"):
             say(line)
@@ -257,14 +228,16 @@ def _report_block(block: "Context", more: dict[str, object], as_json: bool) -> N
 
 def _standard_input() -> str:
     """Programs write UTF-8 to a pipe, while Python on Windows would read it in the system's code page."""
+    import chardet
+
     from tiered_memory.arguments import MAX_TEXT
 
-    if not isinstance(sys.stdin, io.TextIOWrapper):
-        return str(sys.stdin.read(MAX_TEXT + 2)).removesuffix("\n")
-    data = sys.stdin.buffer.read(limit := 4 * (MAX_TEXT + 2))
-    if len(data) == limit:
+    if not isinstance(source := sys.stdin, io.TextIOWrapper):
+        return str(source.read(MAX_TEXT + 2)).removesuffix("\n")
+    if len(data := source.buffer.read(limit := 4 * (MAX_TEXT + 2))) == limit:
         raise InvalidInputError(f"The text is longer than the limit of {MAX_TEXT:,} characters.")
-    for encoding in ("utf-8-sig", sys.stdin.encoding):
-        with suppress(UnicodeError):
-            return str(data, encoding).replace("\r\n", "\n").removesuffix("\n")
-    raise InvalidInputError("Standard input is not UTF-8 text. Convert it, or give the text as an argument.")
+    guess = chardet.detect(data, max_bytes=limit, include_encodings=["utf-8", "utf-8-sig", source.encoding])
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), guess["encoding"]).read().removesuffix("\n")
+    except UnicodeError:
+        raise InvalidInputError("Standard input is not UTF-8 text. Convert it first.") from None

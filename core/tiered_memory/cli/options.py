@@ -1,9 +1,9 @@
 """The options that several commands share, and which scope, memory, time or filter they name."""
 
 import json
-import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, Final
 
@@ -14,10 +14,9 @@ from tiered_memory.errors import InvalidInputError, MemoryNotFoundError
 
 if TYPE_CHECKING:
     from tiered_memory.memory import TieredMemory
-    from tiered_memory.records import AllScopes as EveryScope
+    from tiered_memory.records import Whose
 
 _OPERATORS: Final = {"!=": "$ne", ">=": "$gte", "<=": "$lte", ">": "$gt", "<": "$lt"}
-_COMPARISON: Final = re.compile(r"([^=<>{]+?) *(!=|>=|<=|>|<) *([^=]+)")
 
 
 def typed(kind: str) -> Callable[[str], Any]:
@@ -38,27 +37,13 @@ def time_option(help: str) -> Any:
     return Option(metavar="TIME", parser=typed("at"), help=help)
 
 
+def _tier_option(help: str) -> Any:
+    return Option("--tier", "-t", metavar="TIER", parser=typed("tier"), help=help)
+
+
 Scope = Annotated[str | None, Option("--scope", "-s", metavar="NAME", help="Whose memories.")]
-AllScopes = Annotated[bool, Option("--all-scopes", "--all", help="Every scope of the namespace.")]
-Tier = Annotated[
-    str | None,
-    Option(
-        "--tier",
-        "-t",
-        metavar="TIER",
-        parser=typed("tier"),
-        help="semantic (the default), short_term, episodic or procedural.",
-    ),
-]
-Tiers = Annotated[
-    list[str] | None,
-    Option("--tier", "-t", metavar="TIER", parser=typed("tier"), help="Only this tier. Repeatable."),
-]
+Tier = Annotated[str | None, _tier_option("semantic (the default), short_term, episodic or procedural.")]
 Session = Annotated[str | None, Option(metavar="NAME", help="The chat session.")]
-Where = Annotated[
-    list[str] | None,
-    Option(metavar="CONDITION", help="On metadata: topic=food, 'stars>=4', or a JSON filter. Repeatable."),
-]
 Shared = Annotated[
     list[str] | None, Option("--shared", metavar="NAME", help="Read this scope too. Repeatable.")
 ]
@@ -71,11 +56,47 @@ Timezone = Annotated[
         help="The user's zone, such as Europe/Lisbon or -07:00. UTC by default.",
     ),
 ]
-Since = Annotated[datetime | None, time_option("Only what happened from then on.")]
-Until = Annotated[datetime | None, time_option("Only what happened up to then.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")]
 Unasked = Annotated[bool, Option("--yes", "-y", hidden=True)]  # a careful script passes it where we never ask
+
+
+@dataclass(frozen=True)
+class Scopes:
+    scope: Scope = None
+    all_scopes: Annotated[bool, Option("--all-scopes", "--all", help="Every scope of the namespace.")] = False
+
+    def chosen(self) -> "Whose":
+        from tiered_memory.records import ALL_SCOPES
+
+        if self.all_scopes and self.scope is not None:
+            raise InvalidInputError("Give --scope or --all-scopes, not both.")
+        return ALL_SCOPES if self.all_scopes else self.scope
+
+    def explicit(self, memory: "TieredMemory") -> "Whose":
+        if self.chosen() is None and (scopes := memory.scopes()):
+            raise InvalidInputError(f"This store has scopes ({_some(scopes)}). Pass --scope or --all-scopes.")
+        return self.chosen()
+
+
+@dataclass(frozen=True)
+class Filters:
+    tier: Annotated[list[str] | None, _tier_option("Only this tier. Repeatable.")] = None
+    session: Session = None
+    where: Annotated[
+        list[str] | None,
+        Option(metavar="CONDITION", help="On metadata: topic=food, 'stars>=4', or JSON. Repeatable."),
+    ] = None
+    since: Annotated[datetime | None, time_option("Only what happened from then on.")] = None
+    until: Annotated[datetime | None, time_option("Only what happened up to then.")] = None
+    timezone: Timezone = None
+
+    def keywords(self, **more: datetime | None) -> dict[str, Any]:
+        """`more` are further times that the user typed."""
+        parts = list(filter(None, map(_condition, self.where or ())))
+        where = {"$and": parts} if len(parts) > 1 else next(iter(parts), None)
+        times = in_zone(self.timezone, since=self.since, until=self.until, **more)
+        return dict(tier=self.tier, session=self.session, where=where) | times
 
 
 def metadata_of(pairs: list[str] | None) -> dict[str, Any] | None:
@@ -94,26 +115,13 @@ def metadata_of(pairs: list[str] | None) -> dict[str, Any] | None:
     return metadata
 
 
-def _where_of(conditions: list[str] | None) -> dict[str, Any] | None:
-    """Each is what `metadata_of` takes, or a comparison such as stars>=4. All must hold."""
-    parts = [
-        {found[1]: {_OPERATORS[found[2]]: _json_or_text(found[3])}}
-        if (found := _COMPARISON.fullmatch(condition))
-        else metadata_of([condition])
-        for condition in conditions or ()
-    ]
-    parts = [each for each in parts if each]
-    return {"$and": parts} if len(parts) > 1 else next(iter(parts), None)
-
-
-def filters(
-    tier: list[str] | None,
-    session: str | None,
-    where: list[str] | None,
-    timezone: str | None,
-    **times: datetime | None,
-) -> dict[str, Any]:
-    return dict(tier=tier, session=session, where=_where_of(where)) | in_zone(timezone, **times)
+def _condition(text: str) -> dict[str, Any] | None:
+    """What `metadata_of` takes, or a comparison such as stars>=4."""
+    for sign, operator in _OPERATORS.items():
+        key, _, value = text.partition(sign)
+        if key and value and "=" not in value and set(key).isdisjoint("=<>{"):
+            return {key.rstrip(): {operator: _json_or_text(value.lstrip())}}
+    return metadata_of([text])
 
 
 def in_zone(timezone: str | None, **times: datetime | None) -> dict[str, Any]:
@@ -122,20 +130,6 @@ def in_zone(timezone: str | None, **times: datetime | None) -> dict[str, Any]:
 
     zone = arguments.zone.optional("--timezone", timezone)
     return {name: at and at.replace(tzinfo=at.tzinfo or zone) for name, at in times.items()}
-
-
-def chosen_scope(scope: str | None, all_scopes: bool) -> "str | EveryScope | None":
-    from tiered_memory.records import ALL_SCOPES
-
-    if all_scopes and scope is not None:
-        raise InvalidInputError("Give --scope or --all-scopes, not both.")
-    return ALL_SCOPES if all_scopes else scope
-
-
-def explicit_scope(memory: "TieredMemory", scope: str | None, all_scopes: bool) -> "str | EveryScope | None":
-    if scope is None and not all_scopes and (scopes := memory.scopes()):
-        raise InvalidInputError(f"This store has scopes ({_some(scopes)}). Pass --scope or --all-scopes.")
-    return chosen_scope(scope, all_scopes)
 
 
 def scope_hint(memory: "TieredMemory", scope: str | None) -> str:

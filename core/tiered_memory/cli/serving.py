@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import sys
 from contextlib import closing
 from functools import partial
 from importlib.util import find_spec
@@ -43,7 +42,6 @@ def serve(
     def announce(url: str) -> None:
         held.ownership.announce(int(url.rpartition(":")[2]))
         report({"url": url}, f"Serving {folder} at {url}. Press Ctrl-C to stop.", as_json)
-        sys.stdout.flush()
 
     path = Path(folder).expanduser().resolve()
     with closing(Queue(path).wait_for(partial(Folder, path))) as held:
@@ -87,16 +85,10 @@ def mcp(
     opener = partial(store.open_now, create=True, timezone=arguments.zone.optional("timezone", timezone))
 
     def announce(url: str) -> None:
-        made = (
-            {} if os.environ.get(_TOKEN_VARIABLE, "").strip() else {"token": token}
-        )  # never print the user's
-        header = f"Authorization: Bearer {made.get('token', '$' + _TOKEN_VARIABLE)}"
-        report(
-            {"url": url} | made,
-            f'Serving MCP at {url}. Send the header "{header}". Press Ctrl-C to stop.',
-            as_json,
-        )
-        sys.stdout.flush()
+        is_theirs = token == os.environ.get(_TOKEN_VARIABLE, "").strip()  # which is never printed
+        header = f"Authorization: Bearer {'$' + _TOKEN_VARIABLE if is_theirs else token}"
+        shown = f'Serving MCP at {url}. Send the header "{header}". Press Ctrl-C to stop.'
+        report({"url": url} if is_theirs else {"url": url, "token": token}, shown, as_json)
 
     with closing(SharedStore(opener, store.folder)) as memory:
         server = mcp_server.build(memory.use, scope, budget, others)
@@ -109,7 +101,5 @@ def mcp(
 def _token() -> str:
     token = os.environ.get(_TOKEN_VARIABLE, "").strip() or secrets.token_urlsafe(32)
     if len(token) < _SHORTEST_TOKEN or not (token.isascii() and token.isprintable()):
-        raise InvalidInputError(
-            f"{_TOKEN_VARIABLE} must be at least {_SHORTEST_TOKEN} printable ASCII characters."
-        )
+        raise InvalidInputError(f"{_TOKEN_VARIABLE} must be at least {_SHORTEST_TOKEN} ASCII characters.")
     return token

@@ -1,13 +1,10 @@
 """The argument and the options that say which store a command works on."""
 
-import inspect
 import os
 import pkgutil
-import re
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, wraps
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Final
 
@@ -57,39 +54,20 @@ class StoreOptions:
             if token := os.environ.get(TOKEN_VARIABLE, "").strip():
                 # Proxies read the first, and Chroma Cloud the second.
                 options["headers"] = {"Authorization": f"Bearer {token}", "X-Chroma-Token": token}
-        return TieredMemory(
-            self.location,
-            namespace=self.namespace,
-            embedder=self.load_embedder(),
-            create=create,
-            **options,
-        )
+        options |= dict(namespace=self.namespace, embedder=self.load_embedder(), create=create)
+        return TieredMemory(self.location, **options)
 
     def load_embedder(self) -> Any:
-        if self.embedder is None or not re.fullmatch(r"[\w.]+:[\w.]+", self.embedder):
+        module, _, name = (self.embedder or "").partition(":")
+        if not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
             return self.embedder
         if "" not in sys.path:
             sys.path.append("")  # the user's module is likely in the current folder
         try:
-            return pkgutil.resolve_name(self.embedder)
+            return pkgutil.resolve_name(f"{module}:{name}")
         except (ImportError, AttributeError, ValueError) as error:
             raise InvalidInputError(f"Cannot import the embedder {self.embedder}: {error}") from error
 
 
 def is_url(location: str) -> bool:
     return location.lower().startswith(("http://", "https://"))
-
-
-def on_store(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of a `StoreOptions` in place of the command's first parameter."""
-    location, *settings = shared = inspect.signature(StoreOptions).parameters.values()
-    _, *own = inspect.signature(command).parameters.values()
-
-    @wraps(command)
-    def run(**given: Any) -> None:
-        command(StoreOptions(*(given.pop(parameter.name) for parameter in shared)), **given)
-
-    parameters = [location, *own, *settings]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run

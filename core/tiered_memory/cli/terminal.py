@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Final
 
 import typer
 
+from tiered_memory.display.tables import Cell, Table, hit_row
 from tiered_memory.display.wording import clipped, moment, shares, short_id, visible
 from tiered_memory.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from tiered_memory.display.tables import Cell, Table
     from tiered_memory.records import Hit
 
 MAX_ROWS: Final = 200
@@ -33,10 +33,10 @@ def note(line: str) -> None:
     print(visible(line), file=sys.stderr)
 
 
-def report(result: object, shown: "str | Table", as_json: bool) -> None:
+def report(result: object, shown: str | Table, as_json: bool) -> None:
     """Print the result for a script, or what is `shown` of it to a person."""
     if as_json:
-        print(json.dumps(result, default=_plain))  # in ASCII, so no character can act on a terminal
+        say(json.dumps(result, default=_plain))  # in ASCII, so no character can act on a terminal
     elif isinstance(shown, str):
         say(shown)
     elif sys.stdout.isatty():
@@ -51,9 +51,7 @@ def wants_progress() -> bool:
 
 def confirm(action: str) -> None:
     if not (sys.stdin and sys.stdin.isatty()):
-        raise InvalidInputError(
-            f"This would {action}. There is no terminal to ask on: pass --yes to confirm."
-        )
+        raise InvalidInputError(f"This would {action}. There is no terminal to ask on, so pass --yes.")
     print(visible(f"This will {action}. Go on? [y/N] "), end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise typer.Abort
@@ -63,7 +61,7 @@ def _plain(value: Any) -> object:
     return value.isoformat() if isinstance(value, datetime) else value.model_dump(exclude={"embedding"})
 
 
-def _write_lines(table: "Table") -> None:
+def _write_lines(table: Table) -> None:
     """For grep and cut: a row a line, with tabs between the cells, and nothing shortened."""
     for number, row in enumerate(table.rows):
         if not number:
@@ -73,13 +71,13 @@ def _write_lines(table: "Table") -> None:
         say(str(table.caption))
 
 
-def _draw(table: "Table") -> None:
+def _draw(table: Table) -> None:
     import rich.table
     from rich import box
     from rich.console import Console
     from rich.text import Text
 
-    def text(column: str, cell: "Cell") -> Text:  # Rich reads no markup in a Text
+    def text(column: str, cell: Cell) -> Text:  # Rich reads no markup in a Text
         value = f"{cell:,}" if isinstance(cell, int) else str(cell)
         return Text(visible(clipped(short_id(value) if column == "id" else value, MAX_CELL)))
 
@@ -107,8 +105,6 @@ def show_reasons(hits: Sequence["Hit"], scope: str | None) -> None:
     from rich.padding import Padding
     from rich.text import Text
 
-    from tiered_memory.display.tables import hit_row
-
     console = Console(highlight=False, markup=False, emoji=False)
     block = "#" if console.options.ascii_only else "█"
 
@@ -121,22 +117,16 @@ def show_reasons(hits: Sequence["Hit"], scope: str | None) -> None:
     for rank, hit in enumerate(hits, 1):
         row = hit_row(hit)
         show(Text(f"{rank}. {visible(clipped(str(row['memory']), _LONGEST_EXPLAINED))}", "bold"), 0)
-        show(
-            Text.assemble(
-                (f"score {hit.score:.2f}", "bold"), f", {row['tier']}, ", (f"id {visible(hit.id)}", "dim")
-            )
-        )
+        score, id = (f"score {hit.score:.2f}", "bold"), (f"id {visible(hit.id)}", "dim")
+        show(Text.assemble(score, f", {row['tier']}, ", id))
         if hit.scope != scope:
             show(Text(f"From the shared scope {visible(str(hit.scope))}.", "yellow"))
         if hit.pinned:
             show(Text("Pinned, so it is recalled whatever the question.", "yellow"))
         for signal, share in shares(hit.why).items():
             bar = (block * max(round(share * _BAR), 1)).ljust(_BAR)
-            show(
-                Text.assemble(
-                    f"{signal:<11}{share:>4.0%} ", (bar, "cyan"), f" {visible(_reason(signal, hit))}"
-                )
-            )
+            reason = visible(_reason(signal, hit))
+            show(Text.assemble(f"{signal:<11}{share:>4.0%} ", (bar, "cyan"), f" {reason}"))
         print()
 
 
@@ -150,9 +140,7 @@ def _reason(signal: str, hit: "Hit") -> str:
         "neighbours": "the turns around it match",
         "date": "near the date that the question names",
         "speaker": f"the question names {hit.speaker}",
-        "session": f"its session matches: {hit.session}"
-        if hit.session
-        else "its own match, as it has no session",
+        "session": f"its session matches: {hit.session}" if hit.session else "its own match: no session",
         "source": "the kind of memory, and who said it",
         "importance": f"marked {hit.importance:.2f} of 1",
         "use": f"recalls: {hit.access_count:,}, said again: {hit.reinforcements:,}",

@@ -13,6 +13,7 @@ from typer import Argument, Option
 from tiered_memory.cli import options
 from tiered_memory.cli.store import StoreOptions
 from tiered_memory.cli.terminal import confirm, note, report, wants_progress
+from tiered_memory.display import tables
 from tiered_memory.display.wording import counted
 from tiered_memory.errors import InvalidInputError
 
@@ -39,32 +40,18 @@ def erase(
     report(asdict(erasure), str(erasure), as_json)
 
 
-def stats(
-    store: StoreOptions,
-    scope: options.Scope = None,
-    all_scopes: options.AllScopes = False,
-    as_json: options.Json = False,
-) -> None:
+def stats(store: StoreOptions, scopes: options.Scopes, as_json: options.Json = False) -> None:
     """Count the memories by scope and tier. Every scope by default."""
-    from tiered_memory.display import tables
-
     with store.open() as memory:
-        counts = memory.stats(scope=options.chosen_scope(scope, all_scopes or scope is None))
+        counts = memory.stats() if scopes.chosen() is None else memory.stats(scope=scopes.chosen())
     # JSON has no null key, and no scope can be named "".
     report({name or "": tiers for name, tiers in counts.items()}, tables.stats(counts), as_json)
 
 
-def consolidate(
-    store: StoreOptions,
-    scope: options.Scope = None,
-    all_scopes: options.AllScopes = False,
-    as_json: options.Json = False,
-) -> None:
+def consolidate(store: StoreOptions, scopes: options.Scopes, as_json: options.Json = False) -> None:
     """Promote and expire what is due. Every scope by default."""
-    from tiered_memory.display import tables
-
     with store.open() as memory:
-        moves = memory.consolidate(scope=options.chosen_scope(scope, all_scopes))
+        moves = memory.consolidate(scope=scopes.chosen())
     report(asdict(moves), tables.consolidation(moves), as_json)
 
 
@@ -85,9 +72,7 @@ def reembed(store: StoreOptions, yes: options.Unasked = False, as_json: options.
         raise InvalidInputError("Name the new model: tiered-memory reembed STORE --embedder NAME")
     with store.open() as memory:
         count = memory.reembed(store.load_embedder(), progress=wants_progress())
-    done = (
-        f"Embedded {counted(count)} again. From now on, open this store with the embedder {store.embedder}."
-    )
+    done = f"Embedded {counted(count)} again. From now on, open this store with --embedder {store.embedder}."
     report({"embedded": count, "embedder": store.embedder}, done, as_json)
 
 
@@ -101,7 +86,7 @@ def download(
     from tiered_memory.models.tokens import as_token_counter
 
     encoder.base(), as_token_counter(None)("")
-    if folder is not None:
+    if folder is not None and folder.resolve() != hub.base_folder().resolve():
         folder.mkdir(parents=True, exist_ok=True)
         for name in hub.SAFETENSORS, hub.SENTENCEPIECE:
             shutil.copyfile(hub.base_folder() / name, folder / name)
@@ -111,9 +96,8 @@ def download(
 
 def export(
     store: StoreOptions,
+    scopes: options.Scopes,
     file: Annotated[str, Argument(metavar="[FILE]", help="Where to write; - is standard output.")] = "-",
-    scope: options.Scope = None,
-    all_scopes: options.AllScopes = False,
     as_json: options.Json = False,
 ) -> None:
     """Write memories and their history as JSON lines.
@@ -125,13 +109,9 @@ def export(
     if file == "-" and sys.stdout.isatty():
         raise InvalidInputError("Name a file to write, or redirect the output. To read memories, use list.")
     with store.open() as memory:
-        whose = options.explicit_scope(memory, scope, all_scopes)
-        is_backup = store.namespace is None and scope is None
-        write = (
-            partial(transfer.back_up, memory._engine())
-            if is_backup
-            else partial(memory.export_jsonl, scope=whose)
-        )
+        write = partial(memory.export_jsonl, scope=scopes.explicit(memory))
+        if store.namespace is None and scopes.scope is None:
+            write = partial(transfer.back_up, memory._engine())
         if file == "-":
             if isinstance(sys.stdout, io.TextIOWrapper):
                 sys.stdout.reconfigure(encoding="utf-8", newline="\n")
@@ -170,12 +150,9 @@ def import_(
     """
     from tiered_memory import importing
 
-    reading = importing.Reading(
-        scope=scope, tier=tier, session=session, date_order=date_order, encoding=encoding, people=people
-    )
-    with importing.checked(
-        sys.stdin.buffer if file == "-" else file, reading, progress=wants_progress()
-    ) as found:
+    reading = importing.Reading(scope, tier, session, date_order, encoding, people)
+    source = sys.stdin.buffer if file == "-" else file
+    with importing.checked(source, reading, progress=wants_progress()) as found:
         for reason, count in reading.skipped.items():
             note(f"Skipped {count:,}: {reason}.")
         for message in reading.warnings:

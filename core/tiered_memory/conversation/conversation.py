@@ -89,9 +89,8 @@ class Conversation(Session, Shown):
     def _turn(self, message: Content, said: Sequence[Said]) -> OpenTurn:
         """Whole messages with no earlier turn may be the first turn of a history that the caller keeps."""
         asked = asked_in(said)
-        return OpenTurn(
-            self, said[asked.start : asked.stop], None if is_content(message) else earlier_in(said) or []
-        )
+        before = None if is_content(message) else earlier_in(said) or []
+        return OpenTurn(self, said[asked.start : asked.stop], before)
 
     def __repr__(self) -> str:
         return f"Conversation(scope={self.scope!r}, session={self.session!r})"

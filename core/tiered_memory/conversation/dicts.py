@@ -67,9 +67,7 @@ def as_dicts(message: Content) -> list[dict[str, Any]]:
 def is_content(message: Content) -> bool:
     """As opposed to whole messages."""
     parts = parts_of(message)
-    return not any(
-        "role" in part if isinstance(part, Mapping) else hasattr(part, "content") for part in parts
-    )
+    return not any("role" in one if isinstance(one, Mapping) else hasattr(one, "content") for one in parts)
 
 
 def _as_sent(reply: BaseModel) -> dict[str, Any]:

@@ -8,10 +8,8 @@ from tiered_memory.records import Hit
 
 def describe(hit: Hit) -> dict[str, Any]:
     """The memory's own metadata, and what is known of it. Metadata cannot pose as one of our fields."""
-    known = hit.model_dump(
-        mode="json", include={"id", "tier", "scope", "at", "speaker", "score", "similarity"}
-    )
-    return hit.metadata | known
+    known = {"id", "tier", "scope", "at", "speaker", "score", "similarity"}
+    return hit.metadata | hit.model_dump(mode="json", include=known)
 
 
 def best_within(hits: Sequence[Hit], budget: int, cost: Callable[[Sequence[Hit]], int]) -> Sequence[Hit]:

@@ -106,9 +106,8 @@ class Transcript:
 
         def is_held(text: str) -> bool:
             gapped = text.replace(CUT, secrets.MARKER)  # an observation may be only the ends of a result
-            return text.strip() in held or (
-                secrets.MARKER in gapped and any(is_form_of(gapped, h) for h in held)
-            )
+            has_gaps = secrets.MARKER in gapped
+            return text.strip() in held or (has_gaps and any(is_form_of(gapped, each) for each in held))
 
         entries = self.snapshot.session(self.session)
         scratch = (versions[-1] for versions in self.snapshot.scratch.values())

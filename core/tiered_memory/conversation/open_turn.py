@@ -116,10 +116,8 @@ class OpenTurn:
         with self._config.guard("record the turn"):
             # With no id and no history, it cannot repeat a stored turn, so a server need not be asked first.
             chat = self.session._transcript(fresh=self._may_repeat or not self._config.remember)
-            receipts, turn = (
-                Receipts(chat, self._saved),
-                Turn([*self.asked, *steps, Said("assistant", answer)]),
-            )
+            receipts = Receipts(chat, self._saved)
+            turn = Turn([*self.asked, *steps, Said("assistant", answer)])
             earlier = recording.replaced_by(chat, receipts, self.asked, self.before)
             written, receipt = recording.record(chat, receipts, turn, earlier, results, self.before or ())
             # A store in RAM starts empty, and would seem to have forgotten the whole thread.

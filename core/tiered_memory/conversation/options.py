@@ -1,11 +1,11 @@
 """What a conversation can be told, and so what every adapter takes."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal, Self, TypedDict
+from typing import Annotated, Any, Final, Literal, Self, TypedDict
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from tiered_memory import arguments
 from tiered_memory.arguments import Cosine, Count, NameLike, Scopes, TierLike, Tiers, Zone, ZoneLike
@@ -26,7 +26,7 @@ class ConversationOptions(TypedDict, total=False):
     """The most memories in the block, besides pinned ones. By default the budget decides."""
     threshold: float | None
     """A floor on similarity, in place of the default gate."""
-    tier: TierLike | Iterable[TierLike] | None
+    tier: arguments.TiersLike | None
     """Recall only from these."""
     remember: bool
     """False stores nothing, and keeps the recent turns in RAM."""
@@ -40,7 +40,7 @@ class ConversationOptions(TypedDict, total=False):
     """With "continue", a memory failure is logged and the chat goes on without memory."""
     on_forget: Literal["withhold", "delete", "ignore"]
     """What a user's "forget that" does to the exchanges about it. Withhold."""
-    shared: NameLike | Iterable[NameLike]
+    shared: arguments.NamesLike
     """Further scopes, which are recalled from and never written."""
     timezone: ZoneLike | None
     """Whose "yesterday", and whose dates. By default the store's."""
@@ -71,13 +71,9 @@ class ConversationConfig(BaseModel):
     @classmethod
     def of(cls, options: ConversationOptions) -> "ConversationConfig":
         if unknown := options.keys() - cls.model_fields.keys():
-            raise InvalidInputError(
-                f"{min(unknown)} is not an option. They are: {', '.join(cls.model_fields)}"
-            )
-        try:
-            return cls.model_validate(options)
-        except ValidationError as error:
-            raise arguments.explain(error) from None
+            known = ", ".join(cls.model_fields)
+            raise InvalidInputError(f"{min(unknown)} is not an option. They are: {known}")
+        return _configs("", options)
 
     def __deepcopy__(self, memo: object = None) -> Self:
         """It never changes, and the model or function that it was given may not bear copying."""
@@ -96,6 +92,9 @@ class ConversationConfig(BaseModel):
             if self.on_error == "raise":
                 raise
             logger.warning("Could not %s, and went on without memory: %s", action, error)
+
+
+_configs: Final = arguments.Check[ConversationConfig](ConversationConfig)
 
 
 def adapter_scope(

@@ -69,9 +69,8 @@ def sendable(message: M, format: Format[M]) -> M:
     if mended(text := format.read(message).text) == text:
         return message
     content = format.content(message)
-    return format.with_content(
-        message, mended(content) if isinstance(content, str) else list(map(_mended_part, content))
-    )
+    whole = mended(content) if isinstance(content, str) else list(map(_mended_part, content))
+    return format.with_content(message, whole)
 
 
 def without_old_blocks(messages: Sequence[M], format: Format[M]) -> list[M]:
@@ -80,14 +79,11 @@ def without_old_blocks(messages: Sequence[M], format: Format[M]) -> list[M]:
     was_block = False
     for message in messages:
         said = format.read(message)
-        if was_block and said.role == "assistant" and said.text == ACKNOWLEDGEMENT:
-            was_block = False
-            continue
-        was_block = False
+        acknowledges, was_block = was_block and said[:2] == ("assistant", ACKNOWLEDGEMENT), False
         if said.role in ("user", "system") and holds_block(said.text):
             content = _own_content(format.content(message))
             message, was_block = format.with_content(message, content), not content
-        if not was_block:
+        if not (was_block or acknowledges):
             kept.append(message)
     return kept
 

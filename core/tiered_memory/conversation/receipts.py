@@ -68,9 +68,8 @@ class Receipts:
         question, whole = hashes = self.hashes(typed := turn.cleaned())
         receipt = self._get(whole) or self._get(question)
         if receipt is None:  # the store may still hold its words, and not show them
-            receipt = next(
-                (self._receipt(hashes, now) for was, now in self._altered if _is(was, typed)), None
-            )
+            alike = (self._receipt(hashes, now) for was, now in self._altered if _is(was, typed))
+            receipt = next(alike, None)
         if receipt is None:
             return _without_recalls(turn, typed.reply)
         now = Turn([*filter(None, map(self._chat.said, (*receipt.asked, receipt.answer)))])

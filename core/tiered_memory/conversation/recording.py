@@ -45,9 +45,7 @@ def record(
         engine.transcripts.extend(chat.key, chat.snapshot.cleared, new)
         return [], None
     observe(chat, safe[size : size + len(results)])
-    saving = {
-        said.id: each for said in new if (each := _remembering(chat, said, told if said is new[0] else ""))
-    }
+    saving = {said.id: op for said in new if (op := _remembering(chat, said, told if said is new[0] else ""))}
     stored = Turn([said._replace(text=saving[said.id].note.text) for said in new if said.id in saving])
     changes: list[Operation]
     if earlier is None:
@@ -59,14 +57,10 @@ def record(
         changes = _replacing(chat, earlier, stored, saving)
     else:
         changes, stored = [], earlier
-    changed = {
-        op.note.id if isinstance(op, Remember) else op.id
-        for op in changes
-        if isinstance(op, Remember | Rewrite)
-    }
-    done = (
-        commit_turn(chat, changes, [s for s in stored.messages if s.id in changed], before) if changes else []
-    )
+    changed = {op.note.id for op in changes if isinstance(op, Remember)}
+    changed |= {op.id for op in changes if isinstance(op, Rewrite)}
+    spoken = [said for said in stored.messages if said.id in changed]
+    done = commit_turn(chat, changes, spoken, before) if changes else []
     written = list({entry.id: entry for entry in done if entry.id in saving}.values())
     if config.llm:
         learn_later(engine, config.llm, chat.address, written)
@@ -81,9 +75,8 @@ def observe(chat: Transcript, results: Sequence[Said]) -> list[Entry]:
     for result in results:
         if is_worth_keeping(tool := result.speaker or "unknown", text := clipped(result.text)):
             fields = dict(text=text, id=digest(chat.session, tool, text), importance=importance(tool, text))
-            note = _allowed(
-                chat, **fields, tier=Tier.WORKING, speaker=f"tool:{tool}", metadata={"source": tool}
-            )
+            source = dict(tier=Tier.WORKING, speaker=f"tool:{tool}", metadata={"source": tool})
+            note = _allowed(chat, **fields, **source)
             saving += [Remember(note)] if note else []
     return chat.engine.commit(chat.address, saving) if saving else []
 
@@ -172,11 +165,7 @@ def _identified(chat: Transcript, said: Said, key: str, earlier: Turn | None) ->
 def _remembering(chat: Transcript, said: Said, before: str) -> Remember | None:
     fields = dict(text=said.text, speaker=said.speaker or said.role, tier=chat.config.remember_tier)
     note = _allowed(chat, id=said.id, **fields)
-    return (
-        Remember(note, marks={"role": "user"} if said.speaker else {}, before=before or None)
-        if note
-        else None
-    )
+    return Remember(note, {"role": "user"} if said.speaker else {}, before or None) if note else None
 
 
 def _allowed(chat: Transcript, **fields: object) -> Note | None:

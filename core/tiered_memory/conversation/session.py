@@ -1,8 +1,7 @@
 """One session of one scope: recalling for it, and ending it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from typing import Final
+from typing import Any, Final
 from uuid import uuid4
 
 from tiered_memory import arguments
@@ -54,17 +53,14 @@ class Session:
             else:
                 hidden = chat.among(texts := list(shown))
             # The embedder may be another company's, so it sees no secret either.
-            earlier = without_secrets(
-                chat.engine, [Said("assistant", text) for text in texts[-2:]], chat=chat.key
-            )
+            earlier = [Said("assistant", text) for text in texts[-2:]]
+            earlier = without_secrets(chat.engine, earlier, chat=chat.key)
             before = earlier[-1].text if earlier else ""
             asked = Said("user", own_words(checked_text("message", message)), speaker)
             [asked] = without_secrets(chat.engine, [asked], before, chat.key)
             notice, going = obeying.foreseen(chat, asked, before)
             lead_up = "\n".join(_ends(said.text) for said in earlier)
-            query = replace(
-                self._query(asked.text), lead_up=lead_up, hidden=hidden, notice=notice, going=going
-            )
+            query = self._query(asked.text, lead_up=lead_up, hidden=hidden, notice=notice, going=going)
             return recalling.context(chat.engine, query, config.budget, config.k, chat.snapshot)
         return _nothing(config.budget)
 
@@ -90,11 +86,12 @@ class Session:
     def _transcript(self, *, fresh: bool = True) -> Transcript:
         return Transcript(self._engine(), self.scope, self.session, self._config, fresh=fresh)
 
-    def _query(self, text: str) -> recalling.Query:
+    def _query(self, text: str, **more: Any) -> recalling.Query:
         config, engine = self._config, self._engine()
         text = secrets.redacted(text) if engine.settings.redact_secrets else text
         where = engine.address(self.scope), text, Filter(config.tier), config.threshold
-        return recalling.Query(*where, session=self.session, shared=config.shared, timezone=config.timezone)
+        more |= dict(session=self.session, shared=config.shared, timezone=config.timezone)
+        return recalling.Query(*where, **more)
 
 
 def _ends(text: str) -> str:

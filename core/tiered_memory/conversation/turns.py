@@ -73,9 +73,8 @@ class Turn:
         # A message that was sent again, because the model had failed, is still in a checkpointed thread.
         asked = [[*same][-1] for _, same in groupby(with_words(self.asked), lambda said: said[:3])]
         # A model may answer in the message that calls a tool, and then have nothing to add.
-        replies = with_words(filter(None, [self.answer])) or with_words(
-            step for step in self.steps if step.role in _MODELS
-        )
+        drafts = (step for step in self.steps if step.role in _MODELS)
+        replies = with_words(filter(None, [self.answer])) or with_words(drafts)
         reply = "\n\n".join(said.text for said in replies)
         return Turn([*asked, Said("assistant", reply)] if reply else asked)
 

@@ -1,30 +1,17 @@
 """Tables for notebooks. Colours are translucent or inherited, so they suit light and dark themes alike."""
 
 import html
-import re
 from dataclasses import replace
 from itertools import islice
 from typing import Final
 
+from tiered_memory import records
 from tiered_memory.conversation import Conversation
 from tiered_memory.display import tables
 from tiered_memory.display.tables import Cell, Meter, Table
 from tiered_memory.display.wording import clipped, short_id, visible
 from tiered_memory.events import Consolidation
-from tiered_memory.records import (
-    Context,
-    Explanation,
-    Fact,
-    Facts,
-    History,
-    Hit,
-    Hits,
-    Record,
-    Records,
-    RecordStream,
-    Stats,
-    as_html,
-)
+from tiered_memory.records import Context, Explanation, Hit, Record, RecordStream, as_html
 
 MAX_ROWS: Final = 50
 MAX_CELL: Final = 400
@@ -86,13 +73,13 @@ def _stream(stream: RecordStream) -> str:
     return render(replace(table, caption=f"The first {table.caption}") if len(first) > MAX_ROWS else table)
 
 
-as_html.register(Hits, lambda hits: render(tables.hits(hits)))
-as_html.register(Records, lambda records: render(tables.records(records, records.now)))
-as_html.register(History, lambda versions: render(tables.history(versions, versions.now)))
-as_html.register(Fact, lambda fact: render(tables.profile([fact])))
-as_html.register(Facts, lambda facts: render(tables.profile(facts)))
+as_html.register(records.Hits, lambda hits: render(tables.hits(hits)))
+as_html.register(records.Records, lambda listed: render(tables.records(listed, listed.now)))
+as_html.register(records.History, lambda versions: render(tables.history(versions, versions.now)))
+as_html.register(records.Fact, lambda fact: render(tables.profile([fact])))
+as_html.register(records.Facts, lambda facts: render(tables.profile(facts)))
 as_html.register(Conversation, lambda chat: render(tables.messages(chat.history(), repr(chat))))
-as_html.register(Stats, lambda counts: render(tables.stats(counts)))
+as_html.register(records.Stats, lambda counts: render(tables.stats(counts)))
 as_html.register(Consolidation, lambda report: render(tables.consolidation(report)))
 
 
@@ -123,4 +110,4 @@ def _content(cell: Cell, column: str = "") -> str:
 
 def _escaped(text: str) -> str:
     # Some viewers typeset $...$ and \(...\) whatever the class says, but none does across elements.
-    return re.sub(r"[$\\]", r"<span>\g<0></span>", html.escape(visible(text)))
+    return html.escape(visible(text)).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")

@@ -1,14 +1,18 @@
 """What each kind of result shows. Cells hold raw text, which whoever draws the table must escape."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Final, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
 
 from tiered_memory.display.wording import age, counted, moment, shares
-from tiered_memory.events import Consolidation
-from tiered_memory.records import Context, Explanation, Fact, Hit, Hits, Miss, Record
+
+if TYPE_CHECKING:  # the command line's help does not wait for them
+    from tiered_memory.events import Consolidation
+    from tiered_memory.records import Context, Fact, Hit, Miss, Record
 
 UNSCOPED: Final = "(no scope)"
 EMPTY_SCOPE: Final = "Nothing recalled: this scope is empty"
@@ -39,7 +43,7 @@ class Table:
 
 
 def hits(found: Sequence[Hit]) -> Table:
-    if not found and isinstance(found, Hits) and found.scope_is_empty:
+    if not found and getattr(found, "scope_is_empty", False):
         return Table(EMPTY_SCOPE, (), 0)
     return Table(f"{counted(len(found))} recalled", _hit_rows(found), len(found))
 
@@ -88,7 +92,7 @@ def context(block: Context) -> Table:
     if not block.text and block._scope_is_empty:
         return Table(EMPTY_SCOPE, (), 0)
     used = f"{counted(len(block.hits))} in {block.tokens:,} of {block.budget:,} tokens"
-    rows = _hit_rows(block.hits, were_used=not isinstance(block, Explanation))
+    rows = _hit_rows(block.hits, were_used=not hasattr(block, "misses"))
     return Table(Meter(used, block.tokens / (block.budget or 1)), rows, len(block.hits))
 
 

@@ -30,7 +30,7 @@ def clipped(text: str, limit: int) -> str:
 
 def short_id(id: str) -> str:
     """Enough of a generated id or a UUID to tell it from the others."""
-    return id[:SHORT_ID] if re.fullmatch("[0-9a-f]{8}[0-9a-f-]{24,28}", id) else id
+    return id[:SHORT_ID] if 32 <= len(id) <= 36 and not id.strip("0123456789abcdef-") else id
 
 
 def counted(number: int, one: str = "memory", many: str = "memories") -> str:

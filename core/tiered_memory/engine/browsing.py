@@ -9,66 +9,47 @@ from tiered_memory.engine.snapshot import Snapshot
 from tiered_memory.entry import Address, Entry, to_datetime
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.filters import Filter
-from tiered_memory.records import ALL_SCOPES, AllScopes, History, Record, Stats, Tier
+from tiered_memory.records import ALL_SCOPES, History, Record, Stats, Tier, Whose
 
 
-def get(engine: Engine, address: Address, id: str, *, embedding: bool) -> Record | None:
-    snapshot = engine.snapshot(address)
-    versions = snapshot.get(id)
-    return _record(snapshot, versions[-1], embedding) if versions else None
+def get(snapshot: Snapshot, id: str, embedding: bool) -> Record | None:
+    return _record(snapshot, versions[-1], embedding) if (versions := snapshot.get(id)) else None
 
 
-def history(engine: Engine, address: Address, id: str) -> list[Record]:
-    snapshot = engine.snapshot(address)
-    return History((version.record(address.scope) for version in snapshot.get(id)), to_datetime(snapshot.now))
+def history(snapshot: Snapshot, id: str) -> list[Record]:
+    versions = (version.record(snapshot.address.scope) for version in snapshot.get(id))
+    return History(versions, to_datetime(snapshot.now))
 
 
 def records(
-    held: Callable[[], Engine],
-    scope: str | AllScopes | None,
-    filter: Filter,
-    *,
-    embedding: bool,
-    offset: int = 0,
-    limit: int | None = None,
-    newest_first: bool = False,
+    held: Callable[[], Engine], scope: Whose, filter: Filter, page: slice, newest_first: bool, embedding: bool
 ) -> Iterator[Record]:
     """A scope at a time, each from one snapshot."""
 
     def entries() -> Iterator[tuple[Snapshot, Entry]]:
-        for address in addresses(held(), scope):
+        for address in held().addresses(scope):
             snapshot = held().snapshot(address)
             for entry in snapshot.in_order(filter, newest_first=newest_first):
                 yield snapshot, entry
 
-    page = islice(entries(), offset, None if limit is None else offset + limit)
-    return (_record(snapshot, entry, embedding) for snapshot, entry in page)
+    return (_record(*found, embedding) for found in islice(entries(), page.start, page.stop))
 
 
-def addresses(engine: Engine, scope: str | AllScopes | None) -> list[Address]:
-    if scope is not ALL_SCOPES:
-        return [engine.address(scope)]
-    stored = engine.store.backend.summaries(engine.options.namespace)
-    return sorted({*stored, *engine.with_scratch()}, key=lambda address: address.scope or "")
-
-
-def stats(engine: Engine, scope: str | AllScopes | None) -> dict[str | None, dict[str, int]]:
+def stats(engine: Engine, scope: Whose) -> dict[str | None, dict[str, int]]:
     counts = sorted(_counts(engine, scope), key=lambda pair: pair[0].scope or "")
     return Stats((address.scope, {tier.value: own[tier] for tier in Tier}) for address, own in counts if own)
 
 
-def require_explicit_scope(engine: Engine, scope: str | AllScopes | None, call: str) -> None:
+def require_explicit_scope(engine: Engine, scope: Whose, call: str) -> None:
     """With no scope, a call on everything would do too much, and one on the unscoped too little."""
-    if scope is None and any(
-        address.scope is not None and own for address, own in _counts(engine, ALL_SCOPES)
-    ):
+    if scope is None and stats(engine, ALL_SCOPES).keys() - {None}:
         raise InvalidInputError(
             f"{call}() was given no scope, but this store has scoped memories. "
             "Pass scope=<the one you mean>, or scope=ALL_SCOPES."
         )
 
 
-def _counts(engine: Engine, scope: str | AllScopes | None) -> Iterator[tuple[Address, Counter[Tier]]]:
+def _counts(engine: Engine, scope: Whose) -> Iterator[tuple[Address, Counter[Tier]]]:
     """Among all scopes, one is loaded only if it has scratch, or something in it may have expired."""
     unsettled = dict.fromkeys(engine.with_scratch() if scope is ALL_SCOPES else [engine.address(scope)])
     if scope is ALL_SCOPES:

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Final, Generic, TypeVar
 
 from tiered_memory.entry import Entry
+from tiered_memory.threads import Latest
 
 T = TypeVar("T")
 
@@ -18,24 +19,20 @@ class Transcripts(Generic[T]):
     """The sessions idle longest are dropped first. Like scratch, one is void once its scope is cleared."""
 
     def __init__(self) -> None:
-        self._sessions: dict[Hashable, tuple[Hashable, list[T]]] = {}
+        self._sessions: Latest[tuple[Hashable, list[T]]] = Latest(_SESSIONS)
         self._lock = threading.Lock()
 
     def get(self, session: Hashable, cleared: Hashable) -> list[T]:
-        mark, messages = self._sessions.get(session, (cleared, []))
+        mark, messages = self._sessions.get(session) or (cleared, [])
         return messages if mark == cleared else []
 
     def extend(self, session: Hashable, cleared: Hashable, messages: Sequence[T]) -> None:
         with self._lock:
-            kept = [*self.get(session, cleared), *messages][-_MESSAGES:]
-            self._sessions.pop(session, None)
-            self._sessions[session] = cleared, kept
-            if len(self._sessions) > _SESSIONS:
-                del self._sessions[next(iter(self._sessions))]
+            self._sessions.add(session, (cleared, [*self.get(session, cleared), *messages][-_MESSAGES:]))
 
     def drop(self, session: Hashable) -> None:
         with self._lock:
-            self._sessions.pop(session, None)
+            self._sessions.drop(session)
 
 
 class LearningQueue:

@@ -1,10 +1,13 @@
 """Operations worked out against a snapshot: what they change, and what must be written for that."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from itertools import count, islice
+from typing import Final
 
 from tiered_memory.engine import learning
 from tiered_memory.engine import operations as ops
@@ -12,13 +15,15 @@ from tiered_memory.engine.snapshot import Snapshot
 from tiered_memory.engine.vectorizer import Vectorizer
 from tiered_memory.entry import Entry, Statement, Versions
 from tiered_memory.errors import MemoryNotFoundError
-from tiered_memory.events import Consolidation, Move
+from tiered_memory.events import Consolidation, EventKind, Move
 from tiered_memory.filters import Filter
 from tiered_memory.profile.removal import rest_id, rest_of
 from tiered_memory.records import Tier
 from tiered_memory.store.ledger import Change, Counts
 from tiered_memory.threads import pacer
 from tiered_memory.tiers import revisions, rules
+
+_REPORTED: Final[Sequence[EventKind]] = ("promote", "expire", "forget", "remember", "withhold")
 
 
 class Commit:
@@ -32,17 +37,16 @@ class Commit:
         snapshot: Snapshot,
         operations: Sequence[ops.Operation],
         tier: Tier,
-        offset: int,
+        clock: datetime,
         vectorizer: Callable[[], Vectorizer],
     ) -> None:
-        """`tier` is the default one, and `offset` is the clock's from UTC."""
-        self.snapshot, self.operations, self._tier, self._offset = snapshot, operations, tier, offset
+        """`tier` is the default one, and `clock` is the snapshot's time in its own zone."""
+        self.snapshot, self.operations, self._tier, self._clock = snapshot, operations, tier, clock
         self._now, self._settings = snapshot.now, snapshot.settings
         # The real time keeps working memories in order with lasting ones, and with other workers'.
         working = (versions[-1].seq for versions in snapshot.scratch.values())
-        self._seqs = count(
-            max(time.time_ns() // 1000, snapshot.contents.ledger.summary.last_seq, *working) + 1
-        )
+        last = max(time.time_ns() // 1000, snapshot.contents.ledger.summary.last_seq, *working)
+        self._seqs = count(last + 1)
         self.changed: dict[str, Versions] = {}
         self.scratch = dict(snapshot.scratch)
         self.done: list[tuple[ops.Operation, Entry]] = []
@@ -64,9 +68,7 @@ class Commit:
     def is_stored(self) -> bool:
         """Whether it joins the log, where it loses if its snapshot was out of date."""
         stored = self.snapshot.contents.memories
-        return any(
-            id in stored or (versions and id not in self.scratch) for id, versions in self.changed.items()
-        )
+        return any(id in stored or (own and id not in self.scratch) for id, own in self.changed.items())
 
     @property
     def needs_embedder(self) -> bool:
@@ -77,6 +79,24 @@ class Commit:
             for entry in writes
             if not entry.row
         )
+
+    @property
+    def wipes(self) -> bool:
+        return any(isinstance(each, ops.Clear) and each.filter == Filter() for each in self.operations[:1])
+
+    @property
+    def erases(self) -> bool:
+        return any(map(_erases, self.operations))
+
+    def events(self) -> dict[EventKind, list[str]]:
+        """The ids that each kind of event is about, if it is about any."""
+        ids: dict[EventKind | None, list[str]] = defaultdict(list)
+        for operation, entry in self.done:
+            ids[_event(operation)].append(entry.id)
+        ids["promote"] += [move.id for move in self.moves.promoted]
+        ids["expire"] += [move.id for move in self.moves.expired]
+        ids["forget"] += [move.id for move in self.moves.evicted]
+        return {kind: list(dict.fromkeys(ids[kind])) for kind in _REPORTED if ids[kind]}
 
     def complete(self, vectorizer: Vectorizer) -> None:
         wanting = [entry for writes in self._writes.values() for entry in writes if not entry.row]
@@ -110,15 +130,9 @@ class Commit:
     # The operations
 
     def _holds(self, operation: ops.Operation) -> bool:
-        if isinstance(operation, ops.IfNotCleared):
-            return self.snapshot.cleared == operation.since
-        if not isinstance(operation, ops.Guard):
-            return True
-        versions = self._get(operation.id)
-        if isinstance(operation, ops.IfAbsent) or not versions:
-            return isinstance(operation, ops.IfAbsent) and not versions
-        current = versions[-1]
-        return current.seq == operation.seq if isinstance(operation, ops.IfVersion) else not current.withheld
+        if isinstance(operation, ops.IfPresent):
+            return any(not current.withheld for current in self._get(operation.id)[-1:])
+        return not (isinstance(operation, ops.IfAbsent) and self._get(operation.id))
 
     def _perform(self, operation: ops.Operation) -> None:
         match operation:
@@ -145,13 +159,12 @@ class Commit:
         """Returns the version that it wrote or deleted, if any."""
         now, settings = self._now, self._settings
         match operation:
-            case ops.Remember(note, episode, marks):
+            case ops.Remember(note, marks):
                 tier = revisions.chosen_tier(note, self._tier)
                 spare_seq, seq = next(self._seqs), next(self._seqs)
-                fresh = revisions.first_version(note, episode, marks, tier, seq, now, self._offset, settings)
-                versions, written = revisions.remembered(
-                    self._get(fresh.id), note, marks, fresh, spare_seq, settings
-                )
+                fresh = revisions.first_version(note, marks, tier, seq, self._clock, settings)
+                before = self._get(fresh.id)
+                versions, written = revisions.remembered(before, note, marks, fresh, spare_seq, settings)
                 self._put(fresh.id, versions)
                 return written
             case ops.Revise(id, given):
@@ -176,14 +189,11 @@ class Commit:
 
     def _learn(self, vectorizer: Callable[[], Vectorizer]) -> None:
         reads_all = ops.Read() in self.operations[:1]
-        if reads_all or any(
-            versions and learning.is_unread(versions[-1]) for versions in self.changed.values()
-        ):
+        if reads_all or any(own and learning.is_unread(own[-1]) for own in self.changed.values()):
             told = (each for each in self.operations if isinstance(each, ops.Remember))
             befores = {each.note.id: each.before for each in told if each.note.id and each.before is not None}
-            for id, versions in learning.taken_in(
-                self.snapshot, self.changed, befores, vectorizer(), reads_all
-            ).items():
+            following = learning.taken_in(self.snapshot, self.changed, befores, vectorizer(), reads_all)
+            for id, versions in following.items():
                 self._put(id, versions)
 
     def _amend(self, operation: ops.Amend) -> None:
@@ -208,11 +218,8 @@ class Commit:
             self._put(id, self._stored(id))
         for id in snapshot.expired():
             self._remove(id, self.moves.expired)
-        has_short_term = Tier.SHORT_TERM in contents.ledger.summary.counts
-        for id in [
-            *self.scratch,
-            *(e.id for e in (self._in_tier(Tier.SHORT_TERM) if has_short_term else ())),
-        ]:
+        waiting = self._in_tier(Tier.SHORT_TERM) if Tier.SHORT_TERM in contents.ledger.summary.counts else ()
+        for id in [*self.scratch, *(entry.id for entry in waiting)]:
             while (versions := self._stored(id)) and rules.has_earned_promotion(versions[-1], self._settings):
                 self._promote(id)
         for tier, retention in self._settings.retention.items():
@@ -272,29 +279,32 @@ class Commit:
     def _to_write(self, id: str) -> list[Entry]:
         """Each version with its row if that can stay, or else with whatever vectors still fit it."""
         contents = self.snapshot.contents
-        before = {
-            entry.key: entry for entry in contents.memories.get(id) or self.snapshot.scratch.get(id, ())
-        }
+        before = {old.key: old for old in contents.memories.get(id) or self.snapshot.scratch.get(id, ())}
         writes = []
         for entry in self.changed[id]:
             old = before.get(entry.key)
-            if (
-                old
-                and old.row
-                and id not in contents.unsaved
-                and (entry is old or Counts.of(old).on(entry) == old)
-            ):
+            is_saved = old and old.row and id not in contents.unsaved
+            if old and is_saved and (entry is old or Counts.of(old).on(entry) == old):
                 entry = entry if entry.row == old.row else replace(entry, row=old.row)
             elif old and (old.text, old.speaker) == (entry.text, entry.speaker):
                 vectors = contents.vectors(old) if old.vectors is None else old.vectors
                 kept = len(old.parts if _noticed(old) == _noticed(entry) else old.spans)
-                entry = replace(
-                    entry, row="", spans=old.spans, vectors=None if vectors is None else vectors[:kept]
-                )
+                vectors = None if vectors is None else vectors[:kept]
+                entry = replace(entry, row="", spans=old.spans, vectors=vectors)
             elif entry.spans or entry.row:
                 entry = replace(entry, row="", spans=(), vectors=None)
             writes.append(entry)
         return writes
+
+
+def _erases(operation: ops.Operation) -> bool:
+    return isinstance(operation, ops.Clear | ops.Rewrite) or _event(operation) == "forget"
+
+
+def _event(operation: ops.Operation) -> EventKind | None:
+    if isinstance(operation, ops.Amend | ops.Promote):
+        return getattr(operation, "event", None)
+    return "forget" if isinstance(operation, ops.Delete) else "remember"
 
 
 def _noticed(entry: Entry) -> list[Statement]:

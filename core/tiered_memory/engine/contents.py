@@ -25,6 +25,7 @@ _TIMELINES: Final = 8
 _ORDER: Final = attrgetter("order")
 
 Kind: TypeAlias = tuple[frozenset[Tier] | None, Origin | None]
+Sessions: TypeAlias = Mapping[str, tuple[str, ...]]  # their ids, in the order they were written
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Contents:
     ledger: Ledger
     memories: Mapping[str, Versions] = field(default_factory=dict)  # without their vectors
     owners: Mapping[str, str] = field(default_factory=dict)  # the id of each row's memory
-    sessions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # in the order they were written
+    sessions: Sessions = field(default_factory=dict)
     index: ScopeIndex = field(default_factory=ScopeIndex)
     unindexed: Mapping[str, Versions] = field(default_factory=dict)  # what the index has instead
     loose: Mapping[tuple[str, int], Vectors | None] = field(default_factory=dict)  # vectors that it lacks
@@ -83,9 +84,7 @@ class Contents:
         ids = sorted(after, key=lambda id: first_seq(after[id]) if after[id] else 0)  # the order of writing
         for id in pacer.paced(ids):
             before, memories[id] = memories.get(id, ()), after[id]
-            for gone in (
-                {entry.key for entry in before} - {entry.key for entry in memories[id]} if before else ()
-            ):
+            for gone in {old.key for old in before} - {new.key for new in after[id]} if before else ():
                 loose.pop(gone, None)
             unindexed.setdefault(id, before)
             if not memories[id]:
@@ -121,9 +120,7 @@ class Contents:
         """Later contents with our index, which was built while they were written."""
         ids = {later.owners[row] for row in self.lacks(later.ledger) if row in later.owners}
         entries = (entry for id in ids for entry in later.memories[id])
-        return self.updated(
-            later.ledger, {entry.row: Version(entry, later.vectors(entry)) for entry in entries}
-        )
+        return self.updated(later.ledger, {new.row: Version(new, later.vectors(new)) for new in entries})
 
     def timeline(self, tiers: frozenset[Tier] | None, origin: Origin | None) -> Sequence[Entry]:
         """The current versions of one kind, oldest first. It is sorted once, and then kept in order."""
@@ -168,19 +165,14 @@ class Contents:
         vectors: list[Any] = [self.loose[entry.key] for entry, _ in new]
         return index.changed(new, vectors=np.concatenate(vectors))
 
-    def _sessions_after(
-        self, ids: list[str], memories: Mapping[str, Versions]
-    ) -> Mapping[str, tuple[str, ...]]:
+    def _sessions_after(self, ids: list[str], memories: Mapping[str, Versions]) -> Sessions:
         left, joined = defaultdict(set), defaultdict(list)
         for id in ids:
-            old, new = (
-                found[-1].session if (found := one.get(id)) else None for one in (self.memories, memories)
-            )
-            if old != new:
-                if old is not None:
-                    left[old].add(id)
-                if new is not None:
-                    joined[new].append(id)
+            old, new = (held[id][-1].session if id in held else None for held in (self.memories, memories))
+            if old is not None and old != new:
+                left[old].add(id)
+            if new is not None and old != new:
+                joined[new].append(id)
         if not left and not joined:
             return self.sessions
         sessions = dict(self.sessions)

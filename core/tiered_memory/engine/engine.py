@@ -5,7 +5,6 @@ import os
 import random
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -22,19 +21,18 @@ from tiered_memory.engine.scope import Scope, Scratch
 from tiered_memory.engine.snapshot import Snapshot, Use
 from tiered_memory.engine.stores import open_stores
 from tiered_memory.engine.vectorizer import Vectorizer, reads_notes
-from tiered_memory.entry import Address, Entry, to_micros, utc_offset
+from tiered_memory.entry import Address, Entry, to_micros
 from tiered_memory.errors import EmbedderMismatchError, InvalidInputError, MemoryNotFoundError, StorageError
 from tiered_memory.events import Event, EventKind
-from tiered_memory.filters import Filter
 from tiered_memory.models.embedder import Embedder, as_embedder, same_embedder
 from tiered_memory.models.hub import EARLIER_DEFAULT
 from tiered_memory.models.reranker import Reranker
 from tiered_memory.models.tokens import TokenCounter
 from tiered_memory.notes import BeforeWrite
 from tiered_memory.reading.checked import CheckedReader
-from tiered_memory.records import Tier
+from tiered_memory.records import ALL_SCOPES, Tier, Whose
 from tiered_memory.settings import Settings
-from tiered_memory.store.backend import Sent
+from tiered_memory.store.backend import Upload
 from tiered_memory.store.control import EmbedderMark
 from tiered_memory.store.location import Location
 from tiered_memory.threads import pacer, unforked
@@ -51,7 +49,6 @@ _THREADS_WAIT: Final = 2  # losses, after which other threads wait while we plan
 _WORKERS_WAIT: Final = 3.0  # seconds of losing, after which other workers are asked to
 _LONGEST_WAIT: Final = 10.0
 _LONGEST_BACKOFF: Final = 1.0
-_REPORTED: Final[Sequence[EventKind]] = ("forget", "remember", "withhold")
 _OVERDUE: Final = 8  # times the length at which consolidation would have shortened a log
 
 
@@ -111,18 +108,22 @@ class Engine:
     def known(self, address: Address, snapshot: Snapshot | None = None, *, in_chat: bool = False) -> Snapshot:
         """A snapshot whose profile is whole: what was stored without a reading is read now, once."""
         snapshot = snapshot or self.snapshot(address)
-        notes = (in_chat and self.settings.notice_facts) or reads_notes(
-            self.check_embedder_of(snapshot), self.options.reader
-        )
+        notes = in_chat and self.settings.notice_facts
+        notes = notes or reads_notes(self.check_embedder_of(snapshot), self.options.reader)
         if not learning.unread(snapshot.profile, self.settings, notes=notes):
             return snapshot
         self.apply(address, [ops.Read()])
         return self.snapshot(address)
 
+    def addresses(self, scope: Whose) -> list[Address]:
+        """Sorted. Some may hold only expired memories."""
+        if scope is not ALL_SCOPES:
+            return [self.address(scope)]
+        stored = self.store.backend.summaries(self.options.namespace)
+        return sorted({*stored, *self.with_scratch()}, key=lambda address: address.scope or "")
+
     def scopes(self, prefix: str = "") -> list[str]:
-        """The names that start with `prefix`, sorted. Some may hold only expired memories."""
-        addresses = {*self.store.backend.summaries(self.options.namespace), *self.with_scratch()}
-        return sorted(scope for _, scope in addresses if scope is not None and scope.startswith(prefix))
+        return [scope for _, scope in self.addresses(ALL_SCOPES) if scope and scope.startswith(prefix)]
 
     def with_scratch(self) -> list[Address]:
         """The scopes in which this object has working memories, the longest idle first."""
@@ -152,18 +153,9 @@ class Engine:
         self.store.keep(scope)
         cleared = self.store.backend.cleared(contents.ledger)
         scratch, _, embedder = scope.scratch_of(self._owner, held, contents, cleared) if held else Scratch()
-        searchable = partial(self._searchable, scope)
+        indexer = partial(self._searchable, scope)
         return Snapshot(
-            scope.address,
-            contents,
-            scratch,
-            embedder,
-            uses,
-            revision,
-            cleared,
-            now,
-            self.settings,
-            searchable,
+            scope.address, contents, scratch, embedder, uses, revision, cleared, now, self.settings, indexer
         )
 
     @unforked
@@ -190,48 +182,26 @@ class Engine:
         return [entry for _, entry in self.apply(address, plan).done]
 
     def apply(
-        self,
-        address: Address,
-        plan: Plan,
-        vectorizer: Vectorizer | None = None,
-        advance: Callable[[float], object] | None = None,
+        self, address: Address, plan: Plan, vectorizer: Vectorizer | None = None, upload: Upload | None = None
     ) -> Commit:
         """Commit the plan, report what it did, and keep working memory within its limits."""
-        started, scope = time.perf_counter(), self.store.scope(address)
-        sent: Sent = {}
+        started, scope, upload = time.perf_counter(), self.store.scope(address), upload or Upload()
         try:
-            commit = self._apply(scope, plan, sent, vectorizer, advance)
-            sent.clear()
+            commit = self._apply(scope, plan, vectorizer, upload)
+            upload.sent.clear()
             # Erasing also takes the rows that a failed or killed write may have left in the scope.
-            is_wipe = self.store.backend.connection.shared and any(map(_wipes, commit.operations[:1]))
-            if (
-                is_wipe
-                or scope.has_long_log(_OVERDUE)
-                or (scope.is_untidy and any(map(_erases, commit.operations)))
-            ):
+            is_wipe = self.store.backend.connection.shared and commit.wipes
+            if is_wipe or scope.has_long_log(_OVERDUE) or (scope.is_untidy and commit.erases):
                 self._tidy(scope)
         finally:
-            scope.is_untidy |= bool(sent)
+            scope.is_untidy |= bool(upload.sent)
             self.store.keep(scope)
-        done: dict[EventKind | None, list[str]] = defaultdict(list)
-        for operation, entry in commit.done:
-            done[_event(operation)].append(entry.id)
-        self.report("promote", address, [move.id for move in commit.moves.promoted], started, if_any=True)
-        self.report("expire", address, [move.id for move in commit.moves.expired], started, if_any=True)
-        done["forget"] += [move.id for move in commit.moves.evicted]
-        for kind in _REPORTED:
-            self.report(kind, address, list(dict.fromkeys(done[kind])), started, if_any=True)
+        for kind, ids in commit.events().items():
+            self.report(kind, address, ids, started)
         self._bound_scratch(scope, commit)
         return commit
 
-    def _apply(
-        self,
-        scope: Scope,
-        plan: Plan,
-        sent: Sent,
-        vectorizer: Vectorizer | None,
-        advance: Callable[[float], object] | None,
-    ) -> Commit:
+    def _apply(self, scope: Scope, plan: Plan, vectorizer: Vectorizer | None, upload: Upload) -> Commit:
         clock, shared, took = self.clock(), self.store.backend.connection.shared, 0.0
 
         @unforked
@@ -244,7 +214,7 @@ class Engine:
                 nonlocal vectorizer
                 return (vectorizer := self.vectorizer(generation, vectorizer))
 
-            commit = Commit(snapshot, operations, self.options.default_tier, utc_offset(clock), models)
+            commit = Commit(snapshot, operations, self.options.default_tier, clock, models)
             if not (fresh or commit.is_stored):
                 return None
             if commit.needs_embedder:
@@ -253,7 +223,7 @@ class Engine:
                 commit.complete(models())
                 if shared or commit.is_stored:
                     self.embedder(generation, record=True)
-            return commit if scope.commit(commit, self._owner, sent, advance) else None
+            return commit if scope.commit(commit, self._owner, upload) else None
 
         # A write needs no read first, since it loses its number if it was planned on stale contents.
         with suppress(MemoryNotFoundError, InvalidInputError, EmbedderMismatchError):
@@ -282,16 +252,15 @@ class Engine:
         """The total limit is kept at the cost of the scopes that have been idle longest."""
         if not commit.scratch and scope not in self._working:
             return
+        has_grown = any(id in commit.scratch for id in commit.changed)
         with self._lock:
             size = len(scope.scratch.get(self._owner, Scratch()).memories)
             self._working_total += size - self._working.get(scope, 0)
-            if not size or any(id in commit.scratch for id in commit.changed):
+            if not size or has_grown:
                 self._working.pop(scope, None)
             if size:
                 self._working[scope] = size
-        if not any(id in commit.scratch for id in commit.changed):
-            return
-        while (surplus := self._working_total - self.settings.working_total_limit) > 0:
+        while has_grown and (surplus := self._working_total - self.settings.working_total_limit) > 0:
             self.apply(self.with_scratch()[0], [ops.Retire(surplus)])
 
     def release(self) -> None:
@@ -340,17 +309,8 @@ class Engine:
         return self.embedder(snapshot.contents.ledger.generation)
 
     def report(
-        self,
-        kind: EventKind,
-        address: Address,
-        ids: list[str],
-        started: float,
-        tokens: int | None = None,
-        *,
-        if_any: bool = False,
+        self, kind: EventKind, address: Address, ids: list[str], started: float, tokens: int | None = None
     ) -> None:
-        if if_any and not ids:
-            return
         duration = time.perf_counter() - started
         logger.debug("%s: %d memories in %.1f ms", kind, len(ids), duration * 1000)
         if self.options.on_event is not None:
@@ -358,17 +318,3 @@ class Engine:
                 self.options.on_event(Event(kind, address.namespace, address.scope, ids, duration, tokens))
             except Exception:  # the work is done, and a broken monitor must not say otherwise
                 logger.exception("on_event failed.")
-
-
-def _wipes(operation: ops.Operation) -> bool:
-    return isinstance(operation, ops.Clear) and operation.filter == Filter()
-
-
-def _erases(operation: ops.Operation) -> bool:
-    return isinstance(operation, ops.Clear | ops.Rewrite) or _event(operation) == "forget"
-
-
-def _event(operation: ops.Operation) -> EventKind | None:
-    if isinstance(operation, ops.Amend | ops.Promote):
-        return getattr(operation, "event", None)
-    return "forget" if isinstance(operation, ops.Delete) else "remember"

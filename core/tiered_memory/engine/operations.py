@@ -1,18 +1,19 @@
 """What can be done to a scope, as data. A commit applies a list of these: all of them show, or none."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypedDict
 
 from tiered_memory.entry import Hold, Role, Versions
 from tiered_memory.events import EventKind
 from tiered_memory.filters import Filter
-from tiered_memory.notes import Episode, Note
+from tiered_memory.notes import Note
 
 
 class Marks(TypedDict, total=False):
     """The fields of an entry that no note can set."""
 
+    episode: str
     role: Role | None
     by_model: bool
     source: str | None
@@ -25,7 +26,6 @@ class Remember:
     """Store a note. A text said again is reinforced, and a new text under an old id is a new version."""
 
     note: Note
-    episode: Episode | None = None
     marks: Marks = field(default_factory=Marks)
     before: str | None = None  # what a message answers, if that may not be stored
 
@@ -107,14 +107,6 @@ class Retire:
 
 
 @dataclass(frozen=True)
-class IfVersion:
-    """The commit does nothing unless this memory exists, and its current version has this `seq`."""
-
-    id: str
-    seq: int
-
-
-@dataclass(frozen=True)
 class IfAbsent:
     """The commit does nothing if this memory exists."""
 
@@ -128,13 +120,5 @@ class IfPresent:
     id: str
 
 
-@dataclass(frozen=True)
-class IfNotCleared:
-    """The commit does nothing if the scope has been cleared since a snapshot whose `cleared` was this."""
-
-    since: Hashable
-
-
 Edit: TypeAlias = Remember | Revise | Rewrite | Merge | Promote | Delete
-Guard: TypeAlias = IfAbsent | IfPresent | IfVersion | IfNotCleared
-Operation: TypeAlias = Edit | Amend | Read | EndSession | Clear | Consolidate | Retire | Guard
+Operation: TypeAlias = Edit | Amend | Read | EndSession | Clear | Consolidate | Retire | IfAbsent | IfPresent

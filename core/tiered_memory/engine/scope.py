@@ -11,7 +11,7 @@ from tiered_memory.engine.contents import Contents
 from tiered_memory.engine.snapshot import Use
 from tiered_memory.entry import Address, Entry, Versions
 from tiered_memory.models.embedder import Embedder
-from tiered_memory.store.backend import Backend, Sent
+from tiered_memory.store.backend import Backend, Upload
 from tiered_memory.store.codec import Version
 from tiered_memory.store.ledger import Ledger, scope_key
 
@@ -79,11 +79,10 @@ class Scope:
             held = self.scratch.get(owner, held)
         if held.cleared != cleared:
             return Scratch()
-        return held._replace(
-            memories={id: v for id, v in held.memories.items() if id not in contents.memories}
-        )
+        unstored = {id: versions for id, versions in held.memories.items() if id not in contents.memories}
+        return held._replace(memories=unstored)
 
-    def replace_scratch(self, owner: Hashable, old: Scratch | None, new: Scratch) -> None:
+    def replace_scratch(self, owner: Hashable, old: Scratch, new: Scratch) -> None:
         with self._lock:
             if self.scratch.get(owner) is old:
                 self.scratch[owner] = new
@@ -122,9 +121,8 @@ class Scope:
             ledger = (news := backend.read(self._key, ledger)).ledger
             if ledger.generation != contents.ledger.generation:
                 contents, fetched, missing = Contents(Ledger(self._key, ledger.generation)), {}, set()
-            if not (
-                wanted := [row for row in contents.lacks(ledger) if row not in fetched and row not in missing]
-            ):
+            wanted = [row for row in contents.lacks(ledger) if row not in fetched and row not in missing]
+            if not wanted:
                 break
             fetched |= backend.load(news, wanted)
             if not (absent := {row for row in wanted if row not in fetched}):
@@ -140,9 +138,7 @@ class Scope:
 
     # Writing
 
-    def commit(
-        self, commit: Commit, owner: Hashable, sent: Sent, advance: Callable[[float], object] | None
-    ) -> bool:
+    def commit(self, commit: Commit, owner: Hashable, upload: Upload) -> bool:
         """False if any other commit has got in since its snapshot."""
         snapshot, backend = commit.snapshot, self._backend
         ledger, (change, entries) = snapshot.contents.ledger, commit.change()
@@ -151,13 +147,13 @@ class Scope:
             if (self.revision, backend.cleared(ledger)) != (snapshot.revision, snapshot.cleared):
                 return False
             if commit.is_stored or is_news:
-                if not (won := self._write(lambda: backend.commit(ledger, change, entries, sent, advance))):
+                if not (won := self._write(lambda: backend.commit(ledger, change, entries, upload))):
                     return False
                 ledger = won
             if commit.clears:
                 backend.clear_here(ledger)
             self._keep(commit, owner, backend.cleared(ledger) if commit.clears else snapshot.cleared)
-        if not backend.discard(ledger, [row for row in {*change.drops, *sent} if row not in ledger.rows]):
+        if not backend.discard(ledger, [id for id in {*change.drops, *upload.sent} if id not in ledger.rows]):
             self.is_untidy = True
         return True
 
@@ -185,11 +181,7 @@ class Scope:
         ledger, versions = written
         with self._lock:
             contents, self.revision = self._contents, self.revision + 1
-            if (
-                contents
-                and ledger.follows(contents.ledger)
-                and versions.keys() >= set(contents.lacks(ledger))
-            ):
+            if contents and ledger.follows(contents.ledger) and versions.keys() >= {*contents.lacks(ledger)}:
                 self._contents = contents.updated(ledger, versions)
         return ledger
 

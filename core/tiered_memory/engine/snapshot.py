@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from heapq import merge
-from itertools import islice
+from itertools import chain, islice
+from operator import attrgetter
 from typing import Final, NamedTuple
 
 from tiered_memory.engine.contents import Contents, first_seq, in_time
@@ -19,6 +20,7 @@ from tiered_memory.settings import Settings
 from tiered_memory.tiers.rules import is_expired
 
 _AS_IT_HAPPENED: Final = 5_000_000  # microseconds between `at` and the write, within which the clock gave it
+_AT: Final = attrgetter("at")
 
 
 class Use(NamedTuple):
@@ -66,11 +68,9 @@ class Snapshot:
     def get(self, id: str) -> Versions:
         return self._unexpired(self.stored(id))
 
-    def memories(self, filter: Filter = Filter()) -> Iterator[Versions]:  # noqa: B008
-        for held in self.contents.memories, self.scratch:
-            for versions in held.values():
-                if filter.matches(versions[-1]) and (versions := self._unexpired(self._used(versions))):
-                    yield versions
+    def memories(self) -> Iterator[Versions]:
+        held = chain(self.contents.memories.values(), self.scratch.values())
+        return filter(None, (self._unexpired(self._used(versions)) for versions in held))
 
     def session(self, name: str, last: int | None = None) -> list[Entry]:
         """A session's memories since it was ended, oldest first: the `last` stored ones, and its scratch."""
@@ -96,12 +96,8 @@ class Snapshot:
         else:
             ids = self.contents.sessions.get(filter.session, ())
             line = sorted((self.contents.memories[id][-1] for id in ids), key=in_time)
-        start = 0 if filter.since is None else bisect_left(line, filter.since, key=lambda entry: entry.at)
-        end = (
-            len(line)
-            if filter.until is None
-            else bisect_right(line, filter.until, key=lambda entry: entry.at)
-        )
+        start = 0 if filter.since is None else bisect_left(line, filter.since, key=_AT)
+        end = len(line) if filter.until is None else bisect_right(line, filter.until, key=_AT)
         places = reversed(range(start, end)) if newest_first else range(start, end)
         entries: Iterator[Entry] = map(line.__getitem__, places)
         if self.scratch:
@@ -118,10 +114,7 @@ class Snapshot:
         return +counts
 
     def expired(self) -> list[str]:
-        due = (
-            *self.contents.due(self.now),
-            *(v for v in self.scratch.values() if v[-1].expires_at is not None),
-        )
+        due = *self.contents.due(self.now), *self.scratch.values()
         return [versions[-1].id for versions in due if not self._unexpired(self._used(versions))]
 
     def vectors(self, entry: Entry) -> Vectors:
@@ -136,10 +129,5 @@ class Snapshot:
         return versions
 
     def _unexpired(self, versions: Versions) -> Versions:
-        if (
-            versions
-            and versions[-1].expires_at is not None
-            and is_expired(versions[-1], self.now, self.settings)
-        ):
-            return ()
-        return versions
+        may_expire = versions and versions[-1].expires_at is not None
+        return () if may_expire and is_expired(versions[-1], self.now, self.settings) else versions

@@ -21,8 +21,8 @@ from tiered_memory.engine.engine import Engine
 from tiered_memory.engine.operations import Merge
 from tiered_memory.entry import Address, Entry, Hold, Mention, Role, Stale, Versions, to_datetime, to_micros
 from tiered_memory.errors import InvalidInputError
-from tiered_memory.notes import BeforeWrite, Episode, Note, screen, screen_episode
-from tiered_memory.records import AllScopes, Tier
+from tiered_memory.notes import BeforeWrite, Episode, Note, screen, screen_episode, without_none
+from tiered_memory.records import Tier, Whose
 from tiered_memory.store import format_1
 from tiered_memory.store.control import FORMAT
 from tiered_memory.threads import pacer
@@ -31,6 +31,7 @@ File: TypeAlias = str | os.PathLike[str] | IO[str]
 
 MAX_LINE: Final = 100_000_000
 _BATCH: Final = 1_000
+_NO_TEXT_FILE: Final = 'file must be a path, or a file open for text, as with mode "{}".'
 _TIMES: Final = ("at", "created_at", "valid_from", "accessed_at", "expires_at", "ttl_ends_at")
 # JSON allows these in a string, but many tools end a line at them.
 _LINE_BREAKS: Final = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
@@ -82,9 +83,9 @@ class _Line(_Version, _Header):
     history: list[_Version]
 
 
-def export(engine: Engine, file: File, scope: str | AllScopes | None) -> int:
+def export(engine: Engine, file: File, scope: Whose) -> int:
     browsing.require_explicit_scope(engine, scope, "export_jsonl")
-    return _write(engine, file, browsing.addresses(engine, scope))
+    return _write(engine, file, engine.addresses(scope))
 
 
 def back_up(engine: Engine, file: File) -> int:
@@ -121,15 +122,11 @@ def import_(engine: Engine, file: File, *, progress: bool) -> int:
         source.seek(start)
         memories = iter(tqdm(_memories(source, engine), desc="Importing", total=total, disable=not progress))
         while batch := list(islice(memories, _BATCH)):
-            count += _store(engine, batch)
+            by_scope = defaultdict(list)
+            for address, versions in batch:
+                by_scope[address].append(Merge(versions))
+            count += sum(len(engine.commit(address, merges)) for address, merges in by_scope.items())
     return count
-
-
-def _store(engine: Engine, batch: list[tuple[Address, Versions]]) -> int:
-    by_scope = defaultdict(list)
-    for address, versions in batch:
-        by_scope[address].append(Merge(versions))
-    return sum(len(engine.commit(address, merges)) for address, merges in by_scope.items())
 
 
 def _fields(entry: Entry) -> dict[str, Any]:
@@ -155,10 +152,8 @@ def _memories(source: IO[str], engine: Engine) -> Iterator[tuple[Address, Versio
             raise InvalidInputError(f"{label} is not JSON: {error}") from None
         if own is not None and line.namespace is not None:
             raise InvalidInputError(f"{label} has a namespace of its own. Import the file with none.")
-        yield (
-            Address(line.namespace or own, line.scope),
-            tuple(_entry(line, version, hook, label) for version in (*line.history, line)),
-        )
+        versions = tuple(_entry(line, version, hook, label) for version in (*line.history, line))
+        yield Address(line.namespace or own, line.scope), versions
 
 
 def _entry(line: _Line, version: _Version, hook: BeforeWrite | None, label: str) -> Entry:
@@ -166,9 +161,8 @@ def _entry(line: _Line, version: _Version, hook: BeforeWrite | None, label: str)
     if hook is not None:
         shared = {name: value for name, value in fields.items() if name in Note.model_fields}
         note = Note(**shared, scope=line.scope, id=line.id)
-        fields |= {
-            name: value for name, value in screen(note, hook, label) if name in shared and value is not None
-        }
+        screened = screen(note, hook, label)
+        fields |= without_none({name: getattr(screened, name) for name in shared})
         fields["episode"] = version.episode and screen_episode(version.episode, note, hook)
     fields |= {name: to_micros(fields[name]) for name in _TIMES if fields[name] is not None}
     fields["metadata"] = json.dumps(fields["metadata"], separators=(",", ":"))
@@ -189,9 +183,7 @@ def _writable(file: File) -> Iterator[IO[str]]:
         try:
             file.write("")
         except (AttributeError, TypeError, ValueError):
-            raise InvalidInputError(
-                'file must be a path, or a file open for text, as with mode "wt".'
-            ) from None
+            raise InvalidInputError(_NO_TEXT_FILE.format("wt")) from None
         yield file
         return
     path = Path(file).expanduser().resolve()
@@ -214,7 +206,7 @@ def _rereadable(file: File) -> Iterator[IO[str]]:
             if isinstance(file, str | os.PathLike):
                 file = stack.enter_context(Path(file).expanduser().open(encoding="utf-8-sig"))
             if not hasattr(file, "read") or file.read(0) != "":
-                raise InvalidInputError('file must be a path, or a file open for text, as with mode "rt".')
+                raise InvalidInputError(_NO_TEXT_FILE.format("rt"))
             if not file.seekable():
                 copy = stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8"))
                 shutil.copyfileobj(file, copy)

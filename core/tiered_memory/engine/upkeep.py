@@ -10,11 +10,11 @@ from tiered_memory.engine.engine import Engine
 from tiered_memory.engine.operations import Consolidate, Delete
 from tiered_memory.engine.snapshot import Snapshot
 from tiered_memory.engine.vectorizer import Vectorizer
-from tiered_memory.entry import MICROSECOND, Address
+from tiered_memory.entry import MICROSECOND, Address, Entry
 from tiered_memory.errors import StorageError, TieredMemoryError
 from tiered_memory.events import Consolidation
 from tiered_memory.models.embedder import Embedder, same_embedder
-from tiered_memory.records import ALL_SCOPES, AllScopes, Tier
+from tiered_memory.records import ALL_SCOPES, Tier, Whose
 from tiered_memory.settings import Settings
 from tiered_memory.store.control import EmbedderMark
 from tiered_memory.store.ledger import Summary
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 _PATIENCE: Final = 3  # one bad scope must not hold up the rest, nor a dead server cost a timeout for each
 
 
-def consolidate(engine: Engine, scope: str | AllScopes | None, *, thoroughly: bool = True) -> Consolidation:
+def consolidate(engine: Engine, scope: Whose, *, thoroughly: bool = True) -> Consolidation:
     """`thoroughly` also looks at short-term memories that their writer's rules would not promote."""
     report, errors = Consolidation(), []
     with engine.upkeep:
@@ -99,20 +99,17 @@ def compact(engine: Engine, *, progress: bool) -> None:
 
 def reembed(engine: Engine, embedder: Embedder, *, progress: bool) -> int:
     backend, mark = engine.store.backend, EmbedderMark(embedder.name, embedder.fingerprint())
-    reusable = [
-        generation
-        for generation in backend.control.latest().unfinished
-        if (begun := backend.control.embedder(generation))
-        and same_embedder(begun.fingerprint, mark.fingerprint)
-    ]
-    reader = engine.options.reader
+    begun = {one: backend.control.embedder(one) for one in backend.control.latest().unfinished}
+    reusable = [one for one, own in begun.items() if own and same_embedder(own.fingerprint, mark.fingerprint)]
+
+    def convert(entries: list[Entry]) -> list[Entry]:
+        return Vectorizer(embedder, engine.options.reader).afresh(entries)
+
     with engine.upkeep, tqdm(desc="Embedding", unit="memory", disable=not progress) as bar:
         given = engine.embedders
         engine.embedders = [given[0], embedder]  # other threads may meet the new generation before we return
         try:
-            count = Rebuild(
-                backend, bar, mark, lambda some: Vectorizer(embedder, reader).afresh(some), reusable
-            ).run()
+            count = Rebuild(backend, bar, mark, convert, reusable).run()
             given = [embedder]
         finally:
             engine.embedders = given

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain
-from typing import IO, Any, Final, TypeAlias
+from typing import IO, Final, TypeAlias
 
 from tqdm import tqdm
 
@@ -97,9 +97,9 @@ class Export:
         return transfer.import_(engine, files.rewound(self._text), progress=progress)
 
 
-def import_file(engine: Engine, file: File, *, progress: bool = False, **options: Any) -> int:
+def import_file(engine: Engine, file: File, reading: Reading, *, progress: bool) -> int:
     """Check the whole file, then store it. Returns the number of memories."""
-    reading = Reading(**options, before_write=engine.options.before_write)
+    reading.before_write = engine.options.before_write
     with checked(file, reading, progress=progress) as found:
         for message in reading.warnings:
             warnings.warn(message, stacklevel=3)

@@ -202,10 +202,8 @@ def _plain(message: Item) -> Item:
             changes = _from_langchain(kind, fields)
         case {"lc": 1, "id": [*_, str(kind)], "kwargs": {"content": _} as fields}:  # its dumps
             changes = _from_langchain(kind, fields)
-        case {"type": str(kind), "content": content} if (
-            isinstance(content, str) or kind in _KNOWN
-        ):  # its model_dump
-            changes = _from_langchain(kind, message)
+        case {"type": str(kind), "content": content} if isinstance(content, str) or kind in _KNOWN:
+            changes = _from_langchain(kind, message)  # its model_dump
         case _:
             return message
     return Item(message | changes, message.place)

@@ -1,6 +1,5 @@
 """From a path or a stream to text that can be read in pieces, and read again."""
 
-import codecs
 import io
 import os
 import tempfile
@@ -25,7 +24,7 @@ MAX_PIECE: Final = 100_000_000  # the characters of one line or one JSON object,
 _CHUNK: Final = 2**20
 _GUESSED_UP_TO: Final = 100_000_000  # bytes. Only programs write larger files, and they write UTF-8
 # Plain ASCII can pass for these: "ana+Shopping-2024@example.com" is valid UTF-7.
-_NEVER_GUESSED: Final = ("utf-7", "hz")
+_ESCAPED: Final = ("utf-7", "hz")
 # A large export is split into conversations-000.json and so on, and each may be in a zip of its own.
 _CHATS: Final = ("conversations.json", "conversations-[0-9]*.json", "conversations[-_]*.zip")
 
@@ -51,13 +50,13 @@ def explaining_failures() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InvalidInputError(
-            f"Cannot read {error.filename or 'the file'}: {error.strerror or error}."
-        ) from error
+        cause = error.strerror or error
+        raise InvalidInputError(f"Cannot read {error.filename or 'the file'}: {cause}.") from error
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InvalidInputError(f"The zip is damaged or cut short ({error}). Download it again.") from None
     except UnicodeError as error:
-        raise InvalidInputError(f"Cannot read the file: {error}. Name its --encoding.") from None
+        advice = f"If it is, name its --encoding. {FORMATS}."
+        raise InvalidInputError(f"The file is not text ({error}). {advice}") from None
 
 
 def as_text(part: Part, reading: Reading, stack: ExitStack) -> IO[str]:
@@ -112,9 +111,7 @@ def _unpacked(data: IO[bytes], stack: ExitStack, name: str = "") -> Iterator[Par
         try:
             inner = stack.enter_context(archive.open(member))
         except RuntimeError as error:  # a password, or a kind of compression that Python lacks
-            raise InvalidInputError(
-                f"Cannot open the zip: {error}. Unpack it, and import its folder."
-            ) from None
+            raise InvalidInputError(f"Cannot open the zip: {error}. Unpack it, and import that.") from None
         if member.lower().endswith(".json"):
             yield Part(inner, archive.getinfo(member).file_size, member)
         elif not name:  # one zip deep, as OpenAI's Privacy Portal packs them
@@ -144,15 +141,9 @@ def _encoding(part: Part, reading: Reading) -> str:
     if part.name or part.size > _GUESSED_UP_TO:
         return "utf-8"
     part.data.seek(0)
-    # A terminal's colour codes would count as signs of a binary file.
-    data = part.data.read().replace(b"\x1b(B\x1b[", b"    [").replace(b"\x1b[", b" [")
-    encoding = chardet.detect(
-        data, max_bytes=_GUESSED_UP_TO, prefer_superset=True, exclude_encodings=_NEVER_GUESSED
-    )["encoding"]
-    if encoding is None:
-        raise InvalidInputError(f"The file is not text. If it is, name its --encoding. {FORMATS}.")
-    if not (data.isascii() or codecs.lookup(encoding).name.startswith("utf")):
-        reading.warn(
-            f"Read the file as {encoding}, which is a guess. If letters look wrong, pass --encoding."
-        )
+    data = part.data.read()
+    guess = chardet.detect(data, max_bytes=_GUESSED_UP_TO, prefer_superset=True, exclude_encodings=_ESCAPED)
+    encoding = guess["encoding"] or "utf-8"  # it takes a terminal's colour codes for signs of a binary file
+    if not (data.isascii() or encoding.lower().startswith("utf")):
+        reading.warn(f"Guessed that the file is in {encoding}. If letters look wrong, pass --encoding.")
     return encoding

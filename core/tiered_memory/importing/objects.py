@@ -69,7 +69,9 @@ def names_owner(key: str) -> bool:
 
 def looks_like_json(start: str) -> bool:
     """True of JSON with a comment on top, so that the error can name it. False of a CSV's "[Draft] Title"."""
-    return re.match(r'\s*(\{|"\{\\"|//.*+\s+[\[{]|\[\s*([\[\]{"]|$))', start) is not None
+    if (start := start.lstrip()).startswith("//"):
+        return start.partition("\n")[2].lstrip().startswith(("[", "{"))
+    return start.startswith(("{", '"{\\"')) or (start[:1] == "[" and start[1:].lstrip()[:1] in '[]{"')
 
 
 def read(text: IO[str], reading: Reading, name: str = "") -> Iterator[Item]:
@@ -189,11 +191,9 @@ class _Window:
     def _read_more(self) -> bool:
         """Doubles what is held, so that a large value is decoded only a few times."""
         held = len(self._text) - self._at
-        if held > files.MAX_PIECE:
-            raise refusal(
-                self.place(), f"this is larger than the limit of {files.MAX_PIECE:,} characters. Split it"
-            )
-        if more := self._source.read(min(max(held, _CHUNK), files.MAX_PIECE + 1 - held)):
+        if held > (limit := files.MAX_PIECE):
+            raise refusal(self.place(), f"this is larger than the limit of {limit:,} characters. Split it")
+        if more := self._source.read(min(max(held, _CHUNK), limit + 1 - held)):
             self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)
 

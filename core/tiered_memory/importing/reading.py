@@ -12,7 +12,7 @@ from tiered_memory import arguments
 from tiered_memory.engine.operations import Marks, Remember
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.importing.values import DateOrder
-from tiered_memory.notes import BeforeWrite, as_note, screen
+from tiered_memory.notes import BeforeWrite, as_note, screen, without_none
 
 FORMATS: Final = (
     "What can be imported: a ChatGPT or Claude export (the zip, its folder or its conversations.json); "
@@ -35,7 +35,7 @@ class Overwrite(Remember):
     """Takes the place of an older memory with its id, and keeps no history of it."""
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Reading:
     scope: Any = None
     tier: Any = None
@@ -55,12 +55,9 @@ class Reading:
     def memory(self, place: str, fields: Mapping[str, Any], marks: Marks | None = None) -> Remember:
         """The user's options fill in the fields that the file leaves out. `place` is for errors."""
         defaults = {"scope": self.scope, "tier": self.tier, "session": self.session}
-        given = {name: value for name, value in fields.items() if value is not None}
-        note = as_note(defaults | given, f"{place}:")
+        note = as_note(defaults | without_none(fields), f"{place}:")
         if self.scope not in (None, note.scope):
-            raise refusal(
-                place, f"its scope is {note.scope!r}, not {self.scope!r}. Drop --scope to keep them"
-            )
+            raise refusal(place, f"its scope is {note.scope!r}, not {self.scope!r}. Drop --scope to keep it")
         return Remember(screen(note, self.before_write, f"{place}:"), marks=marks or {})
 
     def scope_for(self, place: str, owner: str, own_scope: str | None, fix: str = "") -> str | None:

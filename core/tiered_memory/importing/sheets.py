@@ -22,6 +22,7 @@ FIELDS: Final = tuple(Note.model_fields)
 _DELIMITERS: Final = ",;\t|"
 _HEADER_WITHIN: Final = 50  # lines
 _LONGEST_HEADER: Final = 100_000  # characters
+_cells: Final = partial(csv.reader, skipinitialspace=True)
 
 _Rows: TypeAlias = Callable[[], Iterable[tuple[str, dict[str, str]]]]
 
@@ -70,10 +71,7 @@ def _header(lines: Iterator[str], reading: Reading) -> _Header:
     for number, line in enumerate(islice(lines, _HEADER_WITHIN), 1):
         if len(line) > _LONGEST_HEADER:
             break
-        splits = {
-            mark: _names(next(csv.reader([line], delimiter=mark, skipinitialspace=True), []))
-            for mark in _DELIMITERS
-        }
+        splits = {mark: _names(next(_cells([line], delimiter=mark), [])) for mark in _DELIMITERS}
         delimiter = max(splits, key=lambda mark: sum(name in FIELDS for name in splits[mark]))
         if "text" not in (names := splits[delimiter]):
             titled = titled or any(names)
@@ -95,9 +93,7 @@ def _check_columns(place: str, names: Sequence[str], reading: Reading) -> None:
     for name in others:
         meant = ["scope"] if names_owner(name) else get_close_matches(name[:60], absent, 1, 0.75)
         if meant and meant[0] in absent:
-            raise refusal(
-                place, f"the column {name[:60]!r} is not a field. Rename it to {meant[0]}, or remove it"
-            )
+            raise refusal(place, f"{name[:60]!r} is not a field. Rename it to {meant[0]}, or remove it")
     for field in FIELDS:
         if names.count(field) > 1:
             raise refusal(place, f"two columns are named {field}. Remove one")
@@ -112,7 +108,7 @@ def _names(cells: Iterable[str]) -> list[str]:
 def _rows(text: IO[str], header: _Header) -> Iterator[tuple[str, dict[str, str]]]:
     """Each with the line on which it starts. Blank rows and repeats of the header are left out."""
     lines = islice(files.lines(text), header.line, None)
-    reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    reader = _cells(lines, delimiter=header.delimiter, strict=True)
     place = f"line {header.line + 1}"
     try:
         for cells in reader:
@@ -120,9 +116,7 @@ def _rows(text: IO[str], header: _Header) -> Iterator[tuple[str, dict[str, str]]
                 yield place, _named(place, cells, header)
             place = f"line {header.line + reader.line_num + 1}"
     except csv.Error as error:
-        raise refusal(
-            place, f'a quote is out of place ({error}). Inside a quoted cell, write " as ""'
-        ) from None
+        raise refusal(place, f'a quote is out of place ({error}). Within quotes, write " as ""') from None
 
 
 def _named(place: str, cells: list[str], header: _Header) -> dict[str, str]:
@@ -133,9 +127,6 @@ def _named(place: str, cells: list[str], header: _Header) -> dict[str, str]:
         if name in FIELDS:
             row[name] = cell or ""
         elif not name and cell and cell.strip():
-            raise refusal(
-                place,
-                f"{cell[:60]!r} is in a column without a name. "
-                f"Name or remove the column, or put quotes around a value that holds {header.delimiter!r}",
-            )
+            fix = f"Name or remove the column, or put quotes around a value that holds {header.delimiter!r}"
+            raise refusal(place, f"{cell[:60]!r} is in a column without a name. {fix}")
     return row

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Final
 
-from tiered_memory import items as store_items
 from tiered_memory.conversation.text import mended
 from tiered_memory.engine.operations import Marks, Remember
 from tiered_memory.errors import InvalidInputError, MemoryRefusedError
 from tiered_memory.importing.objects import Item
 from tiered_memory.importing.reading import Overwrite, Reading, refusal
+from tiered_memory.items import Put, writes
 from tiered_memory.notes import Note, screen
 
 _KEPT: Final = ("agent_id", "run_id", "actor_id", "role", "attributed_to", "categories")  # as metadata
@@ -23,10 +23,7 @@ def mem0(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
         scope = reading.scope_for(item.place, *_mem0_owner(item))
         text, metadata = item.get("memory"), item.get("metadata") or {}
         if not isinstance(text, str) or not isinstance(metadata, dict):
-            raise refusal(
-                item.place,
-                'each of mem0\'s results has a text as "memory", and an object or null as "metadata"',
-            )
+            raise refusal(item.place, 'mem0 gives a text as "memory", and an object or null as "metadata"')
         last_day = item.time("expiration_date", order=reading.date_order)
         ttl = last_day.replace(tzinfo=UTC) - now + timedelta(days=1) if last_day else None
         if ttl is not None and ttl <= timedelta(0):
@@ -78,9 +75,7 @@ def is_langgraph_item(item: Item) -> bool:
 def langgraph(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
     """What `Item.dict()` gives. With no scope named, `TieredMemoryStore` can read them back."""
     if reading.tier or reading.session:
-        raise InvalidInputError(
-            "A LangGraph store's items have no tiers or sessions. Drop --tier and --session."
-        )
+        raise InvalidInputError("LangGraph's items have no tiers or sessions. Drop --tier and --session.")
 
     def screened(note: Note) -> Note:
         """The hook is shown the scope that the item goes to."""
@@ -90,19 +85,13 @@ def langgraph(items: Iterable[Item], reading: Reading) -> Iterator[Remember]:
     for item in items:
         if not is_langgraph_item(item) or item["value"] is None:
             raise refusal(item.place, 'each item has a "namespace", a "key" and a "value"')
-        times = {key: item.time(key, order=reading.date_order) for key in ("created_at", "updated_at")}
-        put = store_items.Put(
-            item["namespace"],
-            item["key"],
-            item["value"],
-            created_at=times["created_at"],
-            updated_at=times["updated_at"],
-        )
+        created, updated = (item.time(key, order=reading.date_order) for key in ("created_at", "updated_at"))
+        put = Put(item["namespace"], item["key"], item["value"], created_at=created, updated_at=updated)
         try:
-            writes = store_items.writes(put, screened if reading.before_write else None)
+            memory = writes(put, screened if reading.before_write else None)[-1]
         except (InvalidInputError, MemoryRefusedError) as error:
             raise type(error)(f"{item.place}: {error}") from None
-        (memory,) = (each for each in writes if isinstance(each, Remember))
+        assert isinstance(memory, Remember)
         scope = reading.scope_for(item.place, f"the namespace {tuple(put.namespace)}", memory.note.scope)
         yield Overwrite(memory.note.model_copy(update={"scope": scope}), marks=memory.marks)
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import product
+from string import ascii_letters
 from typing import Any, Final, Literal, TypeAlias
 
 from dateutil import parser
@@ -31,10 +32,7 @@ _SECONDS: Final = {
 _NOTHING: Final = frozenset(
     ["", "-", "NULL", "null", "None", "NaN", "nan", "NaT", "NA", "N/A", "n/a", "#N/A", r"\N"]
 )
-_TRUTH: Final = {
-    **dict.fromkeys(["true", "t", "yes", "y", "on", "1", "1.0", "x"], True),
-    **dict.fromkeys(["false", "f", "no", "n", "off", "0", "0.0"], False),
-}
+_TRUTH: Final = TypeAdapter(bool)
 
 
 def read_field(place: str, field: str, cell: str, order: DateOrder | None) -> Any:
@@ -71,9 +69,7 @@ def _scope(cell: str) -> str:
 
 def _key(cell: str) -> str:
     if "E+" in cell and _is_number(cell.replace("E+", "")):  # two users' numbers may now be the same
-        raise ValueError(
-            "is a number that a spreadsheet has rounded. Format the column as text, and fill it again"
-        )
+        raise ValueError("was rounded by a spreadsheet. Format the column as text, and fill it again")
     return cell
 
 
@@ -99,9 +95,9 @@ def _metadata(cell: str) -> dict[str, Any]:
 
 
 def _truth(cell: str) -> bool:
-    if cell.lower() not in _TRUTH:
-        raise ValueError("must be true or false")
-    return _TRUTH[cell.lower()]
+    with suppress(ValueError):
+        return cell.lower() == "x" or _TRUTH.validate_python(cell.removesuffix(".0"))
+    raise ValueError("must be true or false")
 
 
 def read_time(text: str, order: DateOrder | None = None) -> datetime:
@@ -137,10 +133,11 @@ def evident_order(texts: Iterable[str]) -> DateOrder | None:
 
 def read_duration(text: str) -> timedelta:
     with suppress(ValueError, KeyError, OverflowError):
+        number = text.rstrip(ascii_letters)
+        amount, unit = number.strip().replace(",", "."), text[len(number) :].lower() or "s"
         # Three digits after the mark may be thousands, and are left unread.
-        if amount := re.fullmatch(r"(\d+(?:[.,]\d\d?)?) ?([a-z]*)", text.lower()):
-            unit = amount[2].removesuffix("s") if len(amount[2]) > 2 else amount[2] or "s"
-            return timedelta(seconds=float(amount[1].replace(",", ".")) * _SECONDS[unit])
+        if _is_number(amount) and len(amount.partition(".")[2]) < 3:
+            return timedelta(seconds=float(amount) * _SECONDS[unit.removesuffix("s") if unit[2:] else unit])
         return TypeAdapter(timedelta).validate_python(text)
     raise ValueError("is not a duration. Write it like 90m, 12h or 30d, or as seconds")
 

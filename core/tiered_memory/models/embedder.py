@@ -2,18 +2,18 @@
 
 import functools
 import math
-import os
 import re
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from os import PathLike, fspath
 from types import MethodType
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from tiered_memory.entry import Vectors
-from tiered_memory.errors import InvalidInputError, ModelError
+from tiered_memory.errors import InvalidInputError, ModelError, blaming
 from tiered_memory.models import encoder, hub, sentence
 from tiered_memory.models.calibration import Calibration
 from tiered_memory.models.hub import Lazy
@@ -42,9 +42,8 @@ class LlamaIndexEmbedding(Protocol):
 
 
 _Embed: TypeAlias = Callable[[list[str]], Any]
-EmbedderLike: TypeAlias = (
-    "str | os.PathLike[str] | _Embed | LangChainEmbedding | LlamaIndexEmbedding | Embedder"
-)
+_Query: TypeAlias = Callable[[str], Any]
+EmbedderLike: TypeAlias = "str | PathLike[str] | _Embed | LangChainEmbedding | LlamaIndexEmbedding | Embedder"
 
 
 class Embedder:
@@ -53,16 +52,10 @@ class Embedder:
     `misread_by` is how far off our first release may have been, which ignored some of what a model declares.
     """
 
-    def __init__(
-        self,
-        name: str,
-        documents: _Embed,
-        query: Callable[[str], Any] | None = None,
-        misread_by: float = 0,
-    ) -> None:
+    def __init__(self, name: str, embed: _Embed, query: _Query | None = None, misread_by: float = 0) -> None:
         self.name = name
-        self._documents = documents
-        self._queries: _Embed = (lambda texts: [query(text) for text in texts]) if query else documents
+        self._documents = embed
+        self._queries: _Embed = (lambda texts: [query(text) for text in texts]) if query else embed
         self._misread_by = misread_by
         self._batch = _BATCH
         self._size: int | None = None
@@ -118,26 +111,12 @@ class Embedder:
 
     @unforked
     def _embed(self, embed: _Embed, texts: list[str]) -> Vectors:
-        count = len(texts)
-        try:
+        with blaming(f"The embedder {self.name}", "It must return one vector for each text."):
             vectors = np.asarray(embed(texts), np.float64)
-        except ModelError:
-            raise
-        except Exception as error:
-            raise ModelError(
-                f"The embedder {self.name} failed: {type(error).__name__}: {error}\n"
-                "It must return one vector for each text. Fix the cause and try again."
-            ) from error
-        if vectors.ndim != 2 or len(vectors) != count or not vectors.size:
-            raise ModelError(
-                f"The embedder {self.name} returned shape {vectors.shape} for {count} texts. "
-                "It must return one vector for each text."
-            )
-        lengths = np.sqrt(np.vecdot(vectors, vectors))
-        if not np.isfinite(lengths).all():
-            raise ModelError(
-                f"The embedder {self.name} returned NaN or infinity. It must return finite numbers."
-            )
+            if vectors.ndim != 2 or len(vectors) != len(texts) or not vectors.size:
+                raise ValueError(f"it returned shape {vectors.shape} for {len(texts)} texts")
+            if not np.isfinite(lengths := np.sqrt(np.vecdot(vectors, vectors))).all():
+                raise ValueError("it returned NaN or infinity")
         self._size = self._size or vectors.shape[1]
         if vectors.shape[1] != self._size:
             raise ModelError(
@@ -167,8 +146,8 @@ def as_embedder(source: "EmbedderLike | None") -> Embedder:
     if isinstance(source, Embedder):
         return source
     with _lock:
-        if source is None or isinstance(source, str | os.PathLike):
-            return _named(DEFAULT_MODEL if source is None else os.fspath(source))
+        if source is None or isinstance(source, str | PathLike):
+            return _named(DEFAULT_MODEL if source is None else fspath(source))
         # Each mention of `model.encode` makes a new object.
         key = (id(source.__self__), source.__name__) if isinstance(source, MethodType) else id(source)
         return _wrapped.get(key) or _wrapped.setdefault(key, _wrap(source))
@@ -181,41 +160,23 @@ def _named(name: str) -> Embedder:
     if name == DEFAULT_MODEL:
         return Embedder(name, lambda texts: [encoder.base().summary(text)[: encoder.WIDTH] for text in texts])
     model = Lazy(lambda: sentence.load(name))
-    return Embedder(
-        name, lambda texts: _each(model().document, texts), lambda text: model().query(text), math.inf
-    )
-
-
-def _each(embed: Callable[[str], Vectors], texts: list[str]) -> list[Vectors]:
-    return [embed(text) for text in texts]
+    return Embedder(name, lambda texts: model().documents(texts), lambda text: model().query(text), math.inf)
 
 
 def _wrap(source: Any) -> Embedder:
     labels = (getattr(source, field, None) for field in ("model_name", "model", "__name__"))
-    name = next(
-        (label for label in labels if isinstance(label, str) and label != "unknown"), type(source).__name__
-    )
+    names = (label for label in labels if isinstance(label, str) and label != "unknown")
+    name = next(names, type(source).__name__)
     if not isinstance(source, type):
         if hasattr(source, "embed_documents") and hasattr(source, "embed_query"):
-            return Embedder(
-                name, lambda texts: source.embed_documents(texts), lambda text: source.embed_query(text)
-            )
+            return Embedder(name, source.embed_documents, source.embed_query)
         if hasattr(source, "get_text_embedding_batch") and hasattr(source, "get_query_embedding"):
-            return Embedder(
-                name,
-                lambda texts: source.get_text_embedding_batch(texts),
-                lambda text: source.get_query_embedding(text),
-            )
+            return Embedder(name, source.get_text_embedding_batch, source.get_query_embedding)
         # Calling a SentenceTransformer is not encoding. Since its version 5 it has methods that add prompts.
-        if hasattr(source, "encode_document") and hasattr(source, "encode_query"):
-            return Embedder(
-                name,
-                lambda texts: source.encode_document(texts),
-                lambda text: source.encode_query([text])[0],
-                _OTHER_PROMPT,
-            )
+        if hasattr(source, "encode_document") and (ask := getattr(source, "encode_query", None)):
+            return Embedder(name, source.encode_document, lambda text: ask([text])[0], _OTHER_PROMPT)
         if hasattr(source, "encode") and hasattr(source, "tokenizer"):
-            return Embedder(name, lambda texts: source.encode(texts))
+            return Embedder(name, source.encode)
         if callable(source):
             return Embedder(name, source)
     raise InvalidInputError(

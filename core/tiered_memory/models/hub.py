@@ -1,5 +1,6 @@
 """Getting a model: its files, from a folder or the Hugging Face hub, and loading it once, on first use."""
 
+import fnmatch
 import json
 import os
 import threading
@@ -29,12 +30,9 @@ _PINNED: Final = {
         *("config.json", "tokenizer.json"),
     ),
 }
-_DECLARATIONS: Final = (
-    "modules.json",
-    "sentence_bert_config.json",
-    "config_sentence_transformers.json",
-    POOLING,
-)
+_MODULES: Final = "modules.json"
+_SETTINGS: Final = ("config.json", "sentence_bert_config.json", "config_sentence_transformers.json")
+_OF_MODULES: Final = ("[0-9]_*/config.json", f"[0-9]_*/{SAFETENSORS}")
 # The hub client's own user agent reports what else is installed.
 _HEADERS: Final = {"user-agent": "llm-tiered-memory"}
 _LISTING_SECONDS: Final = 10
@@ -70,9 +68,9 @@ def model_folder(name: str, *, declarations: bool = True) -> Path:
         return [_fetch(name, file, revision) for file in files][-1].parent
     # Other libraries share the cache and fetch only what they need, so weights do not mean a whole model.
     folder = _fetch(name, "tokenizer.json", None).parent
-    if weights_file(folder) and not _lacking(folder, declarations):
-        return folder
-    _complete(name, folder, declarations)
+    is_declared = (folder / _MODULES).is_file() or _absence(folder, _MODULES).is_file()
+    if not (weights_file(folder) and settings(folder, "config.json")) or (declarations and not is_declared):
+        _complete(name, folder)
     return folder
 
 
@@ -106,48 +104,29 @@ def _fetch(name: str, file: str, revision: str | None) -> Path:
     return Path(hf_hub_download(name, file, revision=revision, headers=_HEADERS))
 
 
-def _lacking(folder: Path, declarations: bool) -> list[str]:
-    """The files that the cache neither holds nor knows the model to be without."""
-    files = ["config.json"]
-    if declarations:
-        paths = [module["path"] for module in settings(folder, "modules.json") if module["path"]]
-        files += [
-            *_DECLARATIONS,
-            *(f"{path}/{file}" for path in paths for file in ("config.json", SAFETENSORS)),
-        ]
-    return [file for file in files if not (folder / file).is_file() and not _absence(folder, file).is_file()]
-
-
 def _absence(folder: Path, file: str) -> Path:
     """Where the hub's cache notes that a revision has no such file."""
     return folder.parent.parent / ".no_exist" / folder.name / file
 
 
-def _complete(name: str, folder: Path, declarations: bool) -> None:
+def _complete(name: str, folder: Path) -> None:
     """Fetch the rest of the revision that the cache has begun, whose folder is named after it."""
     from huggingface_hub import HfApi
 
     try:
         info = HfApi(headers=_HEADERS).model_info(name, revision=folder.name, timeout=_LISTING_SECONDS)
     except Exception as error:  # the client's errors differ between its versions
-        raise ModelError(
-            f"the hub's cache holds only part of it, and the rest could not be fetched: {error}"
-        ) from error
-    offered = {file.rfilename for file in info.siblings or ()}
+        raise ModelError(f"the cache holds only part of it, and the rest cannot be had: {error}") from error
+    offered = [file.rfilename for file in info.siblings or ()]
 
-    for _ in ("modules.json", "and then the files of the modules that it names"):
-        for file in _lacking(folder, declarations):
-            if file in offered:
-                _fetch(name, file, folder.name)
-            elif ".." not in Path(file).parts and not Path(file).is_absolute():
-                with suppress(OSError):  # a cache that cannot be written to only costs a request next time
-                    _absence(folder, file).parent.mkdir(parents=True, exist_ok=True)
-                    _absence(folder, file).touch()
+    def fetch(*patterns: str) -> list[Path]:
+        return [_fetch(name, file, folder.name) for one in patterns for file in fnmatch.filter(offered, one)]
+
+    fetch(*_SETTINGS, *_OF_MODULES)
     if not weights_file(folder):
         weights = next((file for file in _runnable(folder) if file in offered), "")
-        for file in (
-            f"{weights}_data",
-            weights,
-        ):  # in this order, so that weights are never without their data
-            if file in offered:
-                _fetch(name, file, folder.name)
+        fetch(f"{weights}_data", weights)  # in this order, so that weights are never without their data
+    if not fetch(_MODULES):  # last, since it stands for all that is declared
+        with suppress(OSError):  # a cache that cannot be written to only costs a request next time
+            _absence(folder, _MODULES).parent.mkdir(parents=True, exist_ok=True)
+            _absence(folder, _MODULES).touch()

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tiered_memory.errors import InvalidInputError, ModelError
+from tiered_memory.errors import InvalidInputError, blaming
 from tiered_memory.models.hub import Lazy, model_folder
 from tiered_memory.models.transformer import Transformer, loading
 
@@ -27,18 +27,10 @@ class Reranker:
 
     def scores(self, query: str, texts: list[str]) -> NDArray[np.float64]:
         """A number for each text, on any scale. Higher is more relevant."""
-        try:
+        with blaming("The reranker", "It must return one finite number for each text."):
             scores = np.asarray(self._score(query, texts), np.float64).ravel()
-        except ModelError:
-            raise
-        except Exception as error:
-            raise ModelError(
-                f"The reranker failed: {type(error).__name__}: {error}\nFix the cause, or pass reranker=None."
-            ) from error
-        if len(scores) != len(texts) or not np.isfinite(scores).all():
-            raise ModelError(
-                f"The reranker must return one finite number for each of the {len(texts)} texts."
-            )
+            if len(scores) != len(texts) or not np.isfinite(scores).all():
+                raise ValueError(f"it returned {scores!s:.100} for {len(texts)} texts")
         return scores
 
 

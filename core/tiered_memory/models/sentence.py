@@ -1,7 +1,7 @@
 """A model in the sentence-transformers layout: what its files declare, and the vectors that follow."""
 
+import json
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +33,6 @@ _FLAGS: Final = {
     "pooling_mode_weightedmean_tokens": "weightedmean",
     "pooling_mode_lasttoken": "lasttoken",
 }
-_E5_NAME: Final = re.compile(r"(?<![a-z0-9])e5(-|$|_(small|base|large))(?!.*instruct)", re.IGNORECASE)
 _E5_PROMPTS: Final = ("query: ", "passage: ")  # it was trained with these, and its files do not say so
 
 
@@ -43,17 +42,17 @@ class SentenceModel:
 
     transformer: Transformer
     prompts: tuple[str, str]  # for a query, and for a document
-    pooling: Sequence[str] = ("mean",)
-    pools_prompt: bool = True
-    layers: Sequence[Layer] = ()
-    lowers_case: bool = False
-    size: int | None = None  # the leading part of the vector that is kept
+    pooling: Sequence[str]
+    pools_prompt: bool
+    layers: Sequence[Layer]
+    lowers_case: bool
+    size: int | None  # the leading part of the vector that is kept
 
     def query(self, text: str) -> Vectors:
         return self._embed(self.prompts[0], text)
 
-    def document(self, text: str) -> Vectors:
-        return self._embed(self.prompts[1], text)
+    def documents(self, texts: Sequence[str]) -> list[Vectors]:
+        return [self._embed(self.prompts[1], text) for text in texts]
 
     def _embed(self, prompt: str, text: str) -> Vectors:
         if self.lowers_case:
@@ -64,9 +63,7 @@ class SentenceModel:
         skipped = self.transformer.tokens_before(prompt) if prompt and not self.pools_prompt else 0
         skipped = min(skipped, len(tokens) - 1)
         positions = range(skipped + 1, len(tokens) + 1)
-        vector: Vectors = np.concatenate(
-            [_POOLINGS[mode](tokens[skipped:], positions) for mode in self.pooling]
-        )
+        vector: Vectors = np.hstack([_POOLINGS[mode](tokens[skipped:], positions) for mode in self.pooling])
         for layer in self.layers:
             vector = layer(vector)
         return vector[: self.size]
@@ -76,9 +73,7 @@ def load(name: str) -> SentenceModel:
     """The model as its files declare it. Whatever we cannot run is refused, never skipped."""
     with loading(name):
         folder = model_folder(name)
-        if any(
-            "Classification" in kind for kind in settings(folder, "config.json").get("architectures") or ()
-        ):
+        if "Classification" in str(settings(folder, "config.json").get("architectures")):
             raise ModelError("it is a classifier, not an embedder. A cross-encoder goes in reranker=")
         pooling, layers = _modules(folder)
         declared = settings(folder, "config_sentence_transformers.json")
@@ -100,24 +95,19 @@ def _modules(folder: Path) -> tuple[Mapping[str, Any], list[Layer]]:
         if unlisted := sorted(path.name for path in folder.glob("[0-9]_Dense")):
             raise ModelError(f"it has {unlisted[0]}, but no modules.json to say where that belongs")
         return settings(folder, POOLING), []
-    # They move between versions of sentence-transformers. Any other package is the model's own code.
-    kinds = [re.sub(r"^sentence_transformers\.(.*\.)?", "", module["type"]) for module in modules]
+    kinds = [_class_name(module["type"], "sentence_transformers") for module in modules]
     if kinds[:2] != ["Transformer", "Pooling"] or not set(kinds[2:]) <= _LAYERS.keys():
         raise ModelError(
             f"its modules are {', '.join(kinds)}, and we run only Transformer, then Pooling, "
             f"then any of {', '.join(_LAYERS)}"
         )
-    layers = [
-        _LAYERS[kind](folder / module["path"]) for kind, module in zip(kinds[2:], modules[2:], strict=True)
-    ]
-    return settings(_required(folder / modules[1]["path"] / "config.json").parent, "config.json"), layers
+    _, pooling, *rest = (folder / module["path"] for module in modules)
+    return _config(pooling), [_LAYERS[kind](path) for kind, path in zip(kinds[2:], rest, strict=True)]
 
 
 def _pooling_modes(config: Mapping[str, Any]) -> list[str]:
     flagged = [mode for flag, mode in _FLAGS.items() if config.get(flag)]
-    flagged += [
-        flag for flag in config if flag.startswith("pooling_mode_") and config[flag] and flag not in _FLAGS
-    ]
+    flagged += [key for key in config.keys() - _FLAGS if key.startswith("pooling_mode_") and config[key]]
     declared = config.get("pooling_mode") or flagged or "mean"
     modes = [declared] if isinstance(declared, str) else list(declared)
     if unknown := [mode for mode in modes if mode not in _POOLINGS]:
@@ -131,17 +121,25 @@ def _prompts(name: str, folder: Path, declared: Mapping[str, Any]) -> tuple[str,
     document = prompts.get("document") or prompts.get("passage") or prompts.get("corpus")
     found = prompts.get("query") or default, document or default
     real = folder.resolve()
-    names = [
-        os.path.basename(os.path.abspath(name)),
-        real.parent.parent.name if real.parent.name == "snapshots" else real.name,  # in the hub's cache
-    ]
-    return _E5_PROMPTS if not any(found) and any(map(_E5_NAME.search, names)) else found
+    repository = real.parent.parent if real.parent.name == "snapshots" else real  # in the hub's cache
+    names = os.path.basename(os.path.abspath(name)), repository.name
+    return _E5_PROMPTS if not any(found) and any(map(_is_e5, names)) else found
+
+
+def _is_e5(name: str) -> bool:
+    words = name.lower().replace("_", "-").split("-")
+    return "e5" in words and "instruct" not in words
+
+
+def _class_name(path: str, package: str) -> str:
+    """Classes move between versions of a package. One from any other is the model's own code."""
+    return path.rpartition(".")[2] if path.startswith(f"{package}.") else path
 
 
 def _dense(folder: Path) -> Layer:
-    config = settings(_required(folder / "config.json").parent, "config.json")
+    config = _config(folder)
     function = config.get("activation_function", "torch.nn.Tanh")
-    activate = ACTIVATIONS.get(re.sub(r"^torch\.nn\.(.*\.)?", "", function).lower())
+    activate = ACTIVATIONS.get(_class_name(function, "torch.nn").lower())
     if activate is None:
         raise ModelError(f"its Dense layer has the activation {function}, which we cannot run")
     ends = {config.get(end) or "sentence_embedding" for end in ("module_input_name", "module_output_name")}
@@ -150,6 +148,10 @@ def _dense(folder: Path) -> Layer:
     tensors = load_file(_required(folder / SAFETENSORS))
     weight, bias = tensors["linear.weight"].astype(np.float32), tensors.get("linear.bias", 0)
     return lambda vector: activate(weight @ vector + bias)
+
+
+def _config(module: Path) -> Any:
+    return json.loads(_required(module / "config.json").read_bytes())
 
 
 def _required(file: Path) -> Path:

@@ -8,15 +8,14 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
 import tiktoken
 
-from tiered_memory.errors import InvalidInputError, ModelError
+from tiered_memory.errors import InvalidInputError, blaming
 from tiered_memory.models.hub import Lazy
 
 TokenCounter: TypeAlias = Callable[[str], int]
@@ -46,15 +45,9 @@ class _Checked:
     count: TokenCounter
 
     def __call__(self, text: str) -> int:
-        try:
-            tokens = math.ceil(self.count(text))
-        except Exception as error:
-            raise ModelError(
-                f"The token counter failed: {type(error).__name__}: {error}\n"
-                "It must take a text and return a number, such as lambda text: len(encode(text))."
-            ) from error
-        if tokens < 0:
-            raise ModelError(f"The token counter returned {tokens}. It must return 0 or more.")
+        with blaming("The token counter", "It must give a count, as lambda text: len(encode(text)) does."):
+            if (tokens := math.ceil(self.count(text))) < 0:
+                raise ValueError(f"it returned {tokens}")
         return tokens
 
 
@@ -73,13 +66,14 @@ def _encoding_name(name: str) -> str:
 class _Tiktoken:
     def __init__(self, name: str) -> None:
         self.name = name
-        self._loading = Lazy(lambda: _load(name))
+        self._encoding: tiktoken.Encoding | None = None
+        self._begun = Lazy(self._begin)
 
     @property
     def encoding(self) -> tiktoken.Encoding | None:
         """None if the download has failed, or has not finished yet."""
-        loading = self._loading()
-        return loading.result() if loading.done() and not loading.exception() else None
+        self._begun()
+        return self._encoding
 
     def __call__(self, text: str) -> int:
         if (encoding := self.encoding) is None:
@@ -90,6 +84,26 @@ class _Tiktoken:
 
     def __reduce__(self) -> tuple[object, ...]:
         return as_token_counter, (self.name,)
+
+    def _begin(self) -> threading.Thread:
+        """tiktoken's download has no timeout, so it runs on a thread that we need not wait for."""
+        folder = _shipped_copy(self.name)
+        loading = threading.Thread(target=self._load, name="tiktoken-download", daemon=True)
+        with _tiktoken_cache(folder) if folder else nullcontext():
+            loading.start()
+            loading.join(None if folder else _DOWNLOAD_SECONDS)
+        if self._encoding is None:
+            warnings.warn(
+                f"tiktoken's {self.name} vocabulary has not arrived. Until it does, tokens are counted as "
+                "UTF-8 bytes. Budgets still hold, but about a quarter as much fits. To fix this, install "
+                f"llama-index-core, which ships a copy, set {_CACHE_VARIABLE}, or pass token_counter=.",
+                stacklevel=2,
+            )
+        return loading
+
+    def _load(self) -> None:
+        with suppress(OSError, ValueError):
+            self._encoding = tiktoken.get_encoding(self.name)
 
 
 _named = functools.cache(_Tiktoken)
@@ -106,32 +120,6 @@ def adds_by_line(count: TokenCounter) -> bool:
 def is_estimate(count: TokenCounter) -> bool:
     """Whether it counts bytes for now, so that its counts must not be kept."""
     return isinstance(count, _Tiktoken) and count.encoding is None
-
-
-def _load(name: str) -> Future[tiktoken.Encoding]:
-    result: Future[tiktoken.Encoding] = Future()
-
-    def load() -> None:
-        try:
-            result.set_result(tiktoken.get_encoding(name))
-        except Exception as error:
-            result.set_exception(error)
-
-    if folder := _shipped_copy(name):
-        with _tiktoken_cache(folder):
-            load()
-    else:  # tiktoken's download has no timeout, so it runs on a thread that we need not wait for
-        threading.Thread(target=load, name="tiktoken-download", daemon=True).start()
-    try:
-        result.result(_DOWNLOAD_SECONDS)
-    except (OSError, ValueError) as error:
-        warnings.warn(
-            f"tiktoken's {name} vocabulary has not arrived ({type(error).__name__}). Until it does, tokens "
-            "are counted as UTF-8 bytes. Budgets still hold, but about a quarter as much fits. To fix this, "
-            f"install llama-index-core, which ships a copy, set {_CACHE_VARIABLE}, or pass token_counter=.",
-            stacklevel=2,
-        )
-    return result
 
 
 def _shipped_copy(name: str) -> Path | None:

@@ -134,35 +134,30 @@ class _Bert:
 
     def __call__(self, ids: NDArray[np.int64], type_ids: NDArray[np.int64]) -> Vectors:
         """A vector for each token or, from a cross-encoder, its logits."""
-        x = self._norm(
-            "embeddings",
-            self._tensors["embeddings.word_embeddings.weight"][ids]
-            + self._tensors["embeddings.position_embeddings.weight"][: len(ids)]
-            + self._tensors["embeddings.token_type_embeddings.weight"][type_ids],
-        )
+        tables = {"word": ids, "position": np.arange(len(ids)), "token_type": type_ids}
+        rows = [self._tensors[f"embeddings.{name}_embeddings.weight"][at] for name, at in tables.items()]
+        x = self._norm("embeddings", np.sum(rows, 0))
         for number in range(self._config["num_hidden_layers"]):
             layer = f"encoder.layer.{number}"
             attended = self._attend(f"{layer}.attention.self", x)
-            x = self._norm(
-                f"{layer}.attention.output", x + self._dense(f"{layer}.attention.output.dense", attended)
-            )
+            x = self._added(f"{layer}.attention.output", x, attended)
             inner = self._activate(self._dense(f"{layer}.intermediate.dense", x))
-            x = self._norm(f"{layer}.output", x + self._dense(f"{layer}.output.dense", inner))
+            x = self._added(f"{layer}.output", x, inner)
         if "classifier.weight" in self._tensors:
             return self._dense("classifier", np.tanh(self._dense("pooler.dense", x[0])))
         return x
 
     def _attend(self, name: str, x: Vectors) -> Vectors:
-        query, key, value = (
-            self._dense(f"{name}.{part}", x)
-            .reshape(len(x), self._config["num_attention_heads"], -1)
-            .swapaxes(0, 1)
-            for part in ("query", "key", "value")
-        )
+        shape = len(x), self._config["num_attention_heads"], -1
+        parts = (self._dense(f"{name}.{part}", x) for part in ("query", "key", "value"))
+        query, key, value = (part.reshape(shape).swapaxes(0, 1) for part in parts)
         logits = query @ key.swapaxes(1, 2) / query.shape[-1] ** 0.5
         shares = np.exp(logits - logits.max(-1, keepdims=True))
         mixed: Vectors = shares @ value / shares.sum(-1, keepdims=True)
         return mixed.swapaxes(0, 1).reshape(x.shape)
+
+    def _added(self, name: str, x: Vectors, update: Vectors) -> Vectors:
+        return self._norm(name, x + self._dense(f"{name}.dense", update))
 
     def _dense(self, name: str, x: Vectors) -> Vectors:
         output: Vectors = x @ self._tensors[f"{name}.weight"].T + self._tensors[f"{name}.bias"]

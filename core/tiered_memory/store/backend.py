@@ -6,9 +6,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Final, TypeAlias
+from typing import Final
 
 from tiered_memory.entry import Address, Entry, Vectors
 from tiered_memory.errors import StorageError
@@ -23,12 +23,17 @@ from tiered_memory.threads import pacer
 
 logger = logging.getLogger(__name__)
 
-Sent: TypeAlias = dict[str, Hashable]
-"""The versions that a call has sent, by row, so that a later attempt need not send them again."""
-
 SHORT_LOG = 32  # commits
 _SMALL_WRITE: Final = 4  # rows, which a reader gets in the same answer as their commit
 _TRIES: Final = 20  # at a commit that changes nothing
+
+
+@dataclass(frozen=True)
+class Upload:
+    """One call's writing, over all its attempts."""
+
+    advance: Callable[[float], object] | None = None  # is told each share of the rows that has been stored
+    sent: dict[str, Hashable] = field(default_factory=dict)  # versions by row, which need not be sent again
 
 
 class Backend:
@@ -88,11 +93,8 @@ class Backend:
                 found = self._list(key)
                 if not self.connection.shared:
                     self._summaries[key] = found
-            return {
-                one.address: one
-                for one in found.values()
-                if one.address and one.address.namespace == namespace
-            }
+            named = {one.address: one for one in found.values() if one.address}
+        return {address: one for address, one in named.items() if address.namespace == namespace}
 
     def every_summary(self) -> Mapping[Address, Summary]:
         """The same for all namespaces."""
@@ -101,12 +103,7 @@ class Backend:
     # Writing
 
     def commit(
-        self,
-        ledger: Ledger,
-        change: Change,
-        entries: Sequence[Entry] = (),
-        sent: Sent | None = None,
-        advance: Callable[[float], object] | None = None,
+        self, ledger: Ledger, change: Change, entries: Sequence[Entry] = (), upload: Upload | None = None
     ) -> tuple[Ledger, dict[str, Version]] | None:
         """Store the entries, and claim the number after the ledger's. None if another commit has won it.
 
@@ -116,7 +113,7 @@ class Backend:
         if self._gives_way(ledger):
             return None
         table, filler, token = self.table(ledger), self.placeholder(ledger.generation), new_token()
-        sent = {} if sent is None else sent
+        sent, advance = (upload.sent, upload.advance) if upload else ({}, None)
         puts, reusable = dict(change.puts), {likeness: row for row, likeness in sent.items()}
         rows: list[Row] = []
         versions: dict[str, Version] = {}
@@ -125,9 +122,8 @@ class Backend:
             if row := reusable.pop(likeness, None):
                 puts[row] = Counts.of(entry)
             else:
-                own = codec.version_rows(
-                    f"{token}-{number}", ledger.key, Version(entry, entry.vectors), filler
-                )
+                whole = Version(entry, entry.vectors)
+                own = codec.version_rows(f"{token}-{number}", ledger.key, whole, filler)
                 rows += own
                 puts[row := own[0].id], sent[row] = None, likeness
             versions[row] = Version(replace(entry, vectors=None, row=row), entry.vectors)
@@ -232,9 +228,7 @@ class Backend:
     def _list(self, namespace_key: str | None) -> dict[str, Summary]:
         while True:
             generation = self.manifest.generation
-            found = dict(
-                pair for table in self.tables(generation) for pair in log.summaries(table, namespace_key)
-            )
+            found = dict(chain(*(log.summaries(table, namespace_key) for table in self.tables(generation))))
             if self.control.thawed().generation == generation:
                 return found
 

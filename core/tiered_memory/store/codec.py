@@ -12,9 +12,9 @@ vectors, and whatever text and JSON is left. JSON is kept in strings, since Chro
 """
 
 import base64
+import dataclasses
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, Final, NamedTuple
 
@@ -33,28 +33,9 @@ _VALUES: Final = [str(number) for number in range(24)]  # the keys of a row's pi
 _STEP: Final = 100  # versions that are decoded at once
 _TIERS: Final = {tier.value: tier for tier in Tier}
 
-# The fields of a version that are stored as they are. Those with a default are left out when they have it.
-REQUIRED: Final = ("id", "seq", "tier", "importance", "at", "created_at", "valid_from", "spans")
-DEFAULTS: Final[Mapping[str, Any]] = {
-    "metadata": "{}",
-    "episode": None,
-    "speaker": None,
-    "session": None,
-    "pinned": False,
-    "accessed_at": None,
-    "access_count": 0,
-    "reinforcements": 0,
-    "expires_at": None,
-    "ttl_ends_at": None,
-    "archived": False,
-    "role": None,
-    "by_model": False,
-    "withheld": False,
-    "source": None,
-    "offset": 0,
-    "stale": (),
-    "holds": (),
-}
+# The fields of a version that are stored as they are, each with the default at which it is left out.
+_APART: Final = ("text", "mentions", "vectors", "row")
+_DEFAULTS: Final = {each.name: each.default for each in dataclasses.fields(Entry) if each.name not in _APART}
 
 
 class Version(NamedTuple):
@@ -85,9 +66,8 @@ def version_rows(name: str, key: str, version: Version, filler: Vectors) -> list
     state = _state(entry) | ({"lost": True} if vectors is None else {})
     if vectors is not None and len(facts := vectors[len(entry.spans) :]):
         state["vectors"] = base64.b64encode(facts.astype("<f2").tobytes()).decode()
-    return _spread(
-        name, key, entry.text, _json(state), () if vectors is None else vectors[: len(entry.spans)], filler
-    )
+    passages = () if vectors is None else vectors[: len(entry.spans)]
+    return _spread(name, key, entry.text, _json(state), passages, filler)
 
 
 def versions(ids: Sequence[str], rows: Iterable[Row]) -> dict[str, Version]:
@@ -95,10 +75,7 @@ def versions(ids: Sequence[str], rows: Iterable[Row]) -> dict[str, Version]:
     by_id, found = {row.id: row for row in rows}, {}
     for start in pacer.paced(range(0, len(ids), _STEP)):
         step = ids[start : start + _STEP]
-        groups = (
-            [by_id.get(id)] if id.endswith("-1") else [*map(by_id.get, with_further_rows([id]))]
-            for id in step
-        )
+        groups = ([*map(by_id.get, with_further_rows([id]))] for id in step)
         whole: list[Any] = list(filter(all, groups))
         states = json.loads(f"[{','.join(map(joined, whole))}]")  # quicker than one by one
         for (first, *further), state in zip(whole, states, strict=True):
@@ -124,8 +101,7 @@ def stacked(vectors: Sequence[Any]) -> Vectors | None:
 
 
 def _state(entry: Entry) -> dict[str, Any]:
-    state = {name: getattr(entry, name) for name in REQUIRED}
-    state |= {name: value for name, default in DEFAULTS.items() if (value := getattr(entry, name)) != default}
+    state = {name: value for name, default in _DEFAULTS.items() if (value := getattr(entry, name)) != default}
     if entry.mentions is not None:
         state["mentions"] = list(map(flattened, entry.mentions))
     return state
@@ -138,6 +114,11 @@ def entry_of(state: dict[str, Any]) -> Entry:
         if name in state:
             state[name] = read(state[name])
     return Entry(**state)
+
+
+def earlier_entry(state: dict[str, Any], row: Row) -> Entry:
+    """Formats 1 and 2 had fields that we no longer keep."""
+    return entry_of({name: state[name] for name in state.keys() & _DEFAULTS} | {"text": row.text or ""})
 
 
 # The log
@@ -176,7 +157,7 @@ def checkpoint(blank: Ledger, row: Row, parts: Sequence[Row]) -> Ledger:
     rows, cleared, fenced, writers = json.loads(joined(parts or [row]))
     number, writers = number_of(row.id) or 0, {writer: tuple(last) for writer, last in writers.items()}
     marks = {"number": number, "checkpoint": number, "cleared": cleared, "fenced": fenced, "pause": 0}
-    return replace(blank, rows=_counts(rows), summary=summary(row), writers=writers, **marks)
+    return dataclasses.replace(blank, rows=_counts(rows), summary=summary(row), writers=writers, **marks)
 
 
 def part_ids(row: Row) -> list[str]:

@@ -1,7 +1,6 @@
 """The way to one Chroma database. Every call goes through `run`, which turns failures into our errors."""
 
 import random
-import re
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -26,6 +25,7 @@ CLOUD_BATCH: Final = 300  # the most rows that Chroma Cloud takes or gives at on
 # An embedded engine holds the GIL while it works, so these keep each call to a few hundredths of a second.
 EMBEDDED_READ: Final = 400
 EMBEDDED_WRITE: Final = 36
+_RATE_LIMIT: Final = ("rate limit", "rate-limit", "rate_limit", "ratelimit", "too many requests")
 _SHORT_ANSWER: Final = 32  # rows: no server cuts an answer to fewer
 _LISTING: Final = 100  # the most collections that Chroma Cloud lists at once
 # Rows between two flushes of a vector index. Every write reads the unflushed rows again, so more are slower.
@@ -178,13 +178,10 @@ def find(client: ClientAPI, name: str, *, create: bool = False) -> Collection | 
 
 def _is_rate_limit(error: BaseException) -> bool:
     """Chroma's client turns the answers that it does not know into a bare Exception with their text."""
-    status = (
-        error.__context__.response.status_code if isinstance(error.__context__, httpx.HTTPStatusError) else 0
-    )
+    cause, text = error.__context__, str(error).lower()
+    status = cause.response.status_code if isinstance(cause, httpx.HTTPStatusError) else 0
     code = error.code() if isinstance(error, ChromaError) else status
-    return code == httpx.codes.TOO_MANY_REQUESTS or bool(
-        re.search("(?i)rate.?limit|too many requests", str(error))
-    )
+    return code == httpx.codes.TOO_MANY_REQUESTS or any(words in text for words in _RATE_LIMIT)
 
 
 def _list(limit: int | None, offset: int, client: ClientAPI) -> set[str]:

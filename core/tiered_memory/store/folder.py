@@ -43,9 +43,8 @@ class Folder(Connection):
             # An engine loads an index on its first call, and lays out a new one then or on its first write.
             if (name, writes) in self._wiped:
                 return action(collection)
-            if (name, not writes) not in self._wiped and any(
-                map(is_torn, self._database.index_folders(name))
-            ):
+            is_loaded = (name, not writes) in self._wiped
+            if not is_loaded and any(map(is_torn, self._database.index_folders(name))):
                 self._repair(name, "its last flush was cut short")
             result = action(collection)
             self._wiped.add((name, writes))

@@ -9,9 +9,8 @@ from typing import Any, Final
 from chromadb.api import ClientAPI
 
 from tiered_memory.entry import Address, Entry
-from tiered_memory.records import Tier
 from tiered_memory.store.backend import Backend
-from tiered_memory.store.codec import Version, stacked
+from tiered_memory.store.codec import Version, earlier_entry, stacked
 from tiered_memory.store.connection import Connection, find
 from tiered_memory.store.control import CONTROL, FORMAT, FORMAT_ROW, Control, Manifest
 from tiered_memory.store.ledger import new_token
@@ -20,7 +19,6 @@ from tiered_memory.store.table import EVERYTHING, Row, Table
 
 _NEW_CONTROL: Final = f"{CONTROL}.new-control"
 _OLD_CONTROL: Final = f"{CONTROL}.old-control"
-_UNUSED: Final = "address", "incidental"
 
 
 def is_half_replaced(connection: Connection) -> bool:
@@ -71,12 +69,8 @@ def address(row: Row) -> Address:
 
 def versions(table: Table, address: Address, ids: Sequence[str]) -> Iterator[Version]:
     for row in (row for step in steps(ids) for row in table.get(step, EVERYTHING)):
-        state = {
-            name: value for name, value in json.loads(row.fields["entry"]).items() if name not in _UNUSED
-        }
-        state |= {"tier": Tier(state["tier"]), "spans": tuple(map(tuple, state["spans"]))}
-        metadata, episode = row.fields.get("metadata", "{}"), row.fields.get("episode")
-        entry = upgraded(Entry(text=row.text or "", metadata=metadata, episode=episode, **state))
+        apart = {name: row.fields[name] for name in ("metadata", "episode") if name in row.fields}
+        entry = upgraded(earlier_entry(json.loads(row.fields["entry"]) | apart, row))
         further = [f"{row.id}.{number}" for number in range(1, len(entry.spans))]
         passages = {passage.id: passage.vector for passage in table.get(further, EVERYTHING)}
         yield Version(entry, stacked([row.vector, *map(passages.get, further)]))

@@ -45,16 +45,10 @@ def versions(table: Table, address: Address, ids: Sequence[str]) -> Iterator[Ver
     for step in steps(list(tallies)):
         rows = {row.id: row for row in table.get(codec.with_further_rows(step), EVERYTHING)}
         for row in (rows[id] for id in step if id in rows):
-            state = json.loads(codec.joined([row])) | {"text": row.text or ""}
+            state = json.loads(codec.joined([row]))
             passages = [rows[id].vector if id in rows else None for id in codec.with_further_rows([row.id])]
             vectors = None if state.get("lost") else codec.stacked(passages)
-            yield Version(_tallied(_entry(state), *tallies[row.id]), vectors)
-
-
-def _entry(state: dict[str, Any]) -> Entry:
-    return codec.entry_of(
-        {name: state[name] for name in state.keys() - {"address", "lost", "incidental", "noticed"}}
-    )
+            yield Version(_tallied(codec.earlier_entry(state, row), *tallies[row.id]), vectors)
 
 
 def _tallied(entry: Entry, reinforcements: int, recalls: int, said_at: int, recalled_at: int) -> Entry:
@@ -72,9 +66,7 @@ def _replay(table: Table, address: Address, existing: set[str]) -> _Lines:
     lines, page = _Lines(), 0
     if checkpoints := table.scan({"checkpoint": address.key}, FIELDS):
         page, row = max((int(row.id.split(".")[1]), row) for row in checkpoints)
-        lines = {
-            key: (line[0], line[4] if line[4:] else _NO_TALLY) for key, line in _body(table, row)[0].items()
-        }
+        _apply(_body(table, row)[0], {}, lines)
     while _replay_page(table, [f"{address.key}.{page}", digest(address.namespace), "*"], lines, existing):
         page += 1
     return lines
@@ -100,9 +92,8 @@ def _replay_page(table: Table, logs: list[str], lines: _Lines, existing: set[str
             pass
         elif is_late or is_sealed:
             # That made it void, if the order is true. In case it is not, what still has its rows is kept.
-            _apply(
-                {k: line for k, line in puts.items() if not line or existing.issuperset(line[0])}, {}, lines
-            )
+            whole = {key: line for key, line in puts.items() if not line or existing.issuperset(line[0])}
+            _apply(whole, {}, lines)
         else:
             _apply(puts, tallies, lines)
             rewritten |= dict.fromkeys([*puts, *["*"] * bool(puts), *["fence"] * fences], place)
@@ -115,10 +106,8 @@ def _apply(puts: dict[str, Any], tallies: dict[str, Any], lines: _Lines) -> None
         old = lines.pop(key, None)
         if line:  # its rows include the tally that it gives, but not what others counted meanwhile
             included = line[4] if line[4:] else _NO_TALLY
-            lines[key] = (
-                line[0],
-                _added(old[1], [-included[0], -included[1], *_NO_TALLY[2:]]) if old else included,
-            )
+            tally = _added(old[1], [-included[0], -included[1], *_NO_TALLY[2:]]) if old else included
+            lines[key] = line[0], tally
     for key in tallies.keys() & lines.keys():
         lines[key] = lines[key][0], _added(lines[key][1], tallies[key])
 

@@ -46,13 +46,8 @@ class PrivateClient(Client):
 
     @classmethod
     def embedded(cls, folder: str | None) -> "PrivateClient":
-        return cls(
-            _plain_settings(
-                chroma_api_impl="chromadb.api.rust.RustBindingsAPI",
-                is_persistent=folder is not None,
-                persist_directory=folder or ".",
-            )
-        )
+        place = dict(is_persistent=folder is not None, persist_directory=folder or ".")
+        return cls(_plain_settings(chroma_api_impl="chromadb.api.rust.RustBindingsAPI", **place))
 
     @classmethod
     def direct(cls, url: str, token: str, timeout: float) -> "PrivateClient":

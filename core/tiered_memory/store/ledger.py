@@ -64,11 +64,8 @@ class Summary(NamedTuple):
 
         def times(entry: Entry) -> tuple[Tier, int, int]:
             expiry = FOREVER if entry.expires_at is None else entry.expires_at
-            return (
-                entry.tier,
-                FOREVER if entry.pinned else entry.at,
-                -FOREVER if is_promotable(entry) else expiry,
-            )
+            due = -FOREVER if is_promotable(entry) else expiry
+            return entry.tier, FOREVER if entry.pinned else entry.at, due
 
         counts = Counter(self.counts)
         counts.subtract(entry.tier for entry in removed)
@@ -76,11 +73,8 @@ class Summary(NamedTuple):
         oldest, due, candidates = dict(self.oldest), self.due, set(map(times, added))
         for tier, at, own_due in set(map(times, removed)) - candidates:
             # Its writer's settings may have found a short-term memory promotable, though ours do not.
-            if (
-                at == oldest.get(tier)
-                or own_due == due != FOREVER
-                or (tier, due) == (Tier.SHORT_TERM, -FOREVER)
-            ):
+            was_due = own_due == due != FOREVER or (tier, due) == (Tier.SHORT_TERM, -FOREVER)
+            if was_due or at == oldest.get(tier):
                 oldest, due, candidates = {}, FOREVER, candidates.union(map(times, kept))
                 break
         for tier, at, own_due in candidates:

@@ -50,10 +50,8 @@ def read(table: Table, ledger: Ledger) -> News:
         latest = max(checkpoints, default=0)
         try:
             if latest > ledger.number:
-                ledger, reach = (
-                    codec.checkpoint(ledger, checkpoints[latest], _parts(table, checkpoints[latest])),
-                    _NEAR,
-                )
+                ledger = codec.checkpoint(ledger, checkpoints[latest], _parts(table, checkpoints[latest]))
+                reach = _NEAR
                 continue
             if latest < ledger.number and ids[0] not in found:
                 raise MissingRowsError

@@ -80,9 +80,8 @@ def _migrate(backend: Backend) -> None:
         for table in backend.tables(source):
             for address, ids in _ids_by_scope(table, earlier).items():
                 found = earlier.versions(table, address, ids)
-                scopes[address].append(
-                    found if source == sources[0] else (Version(e, None) for e, _ in found)
-                )
+                unembedded = (Version(entry, None) for entry, _ in found)
+                scopes[address].append(found if source == sources[0] else unembedded)
     for address, places in scopes.items():
         if backend.control.latest().number != manifest.number:
             break
@@ -114,7 +113,6 @@ def _copy_scope(address: Address, versions: Iterable[Version], copy: Copy) -> No
         entry = replace(version.entry, text="", metadata="")
         current[entry.id] = max(entry, current.get(entry.id, entry), key=lambda one: one.order)
     if rows:
-        summary = Summary().after(
-            address, (), [*current.values()], (), lambda one: one.tier is Tier.SHORT_TERM
-        )
+        entries = list(current.values())
+        summary = Summary().after(address, (), entries, (), lambda one: one.tier is Tier.SHORT_TERM)
         copy.finish_scope(Ledger(key, copy.generation, 1, rows=dict.fromkeys(rows), summary=summary))

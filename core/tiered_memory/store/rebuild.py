@@ -152,9 +152,8 @@ class Rebuild:
                     scope.ledger = log.read(table, scope.ledger).ledger
                     changed.append(scope)
         # Only now, since a store that was empty has no embedder until its first write.
-        backend.control.embedder(
-            self._copy.generation, first=self._mark or backend.control.embedder(self._source)
-        )
+        mark = self._mark or backend.control.embedder(self._source)
+        backend.control.embedder(self._copy.generation, first=mark)
         self._progress.total = sum(len(scope.ledger.rows) for scope in self._scopes.values())
         stale = [(scope.ledger, self._copy_scope(scope)) for scope in changed]
         self._copy.flush()

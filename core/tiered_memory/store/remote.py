@@ -5,6 +5,7 @@ import shlex
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from operator import methodcaller
 from pathlib import Path
 from typing import Final
@@ -39,12 +40,8 @@ class Access:
         verify: bool | str | os.PathLike[str],
     ) -> "Access":
         pairs = tuple((headers or {}).items())
-        if not all(
-            isinstance(text, str) and text.isascii() and text.isprintable() for pair in pairs for text in pair
-        ):
-            raise InvalidInputError(
-                "headers must be strings of printable ASCII. Look for a stray line break."
-            )
+        if not all(isinstance(text, str) and text.isascii() and text.isprintable() for text in chain(*pairs)):
+            raise InvalidInputError("headers must be printable ASCII strings. Look for a stray line break.")
         return cls(pairs, tenant, database, verify if isinstance(verify, bool) else os.fspath(verify))
 
 
@@ -82,13 +79,9 @@ class Remote(Connection):
     def _describe(self, error: BaseException) -> str:
         for _, value in self._access.headers:  # a proxy may quote our request back
             for secret in value.split()[-1:]:
-                error.args = tuple(
-                    arg.replace(secret, "***") if isinstance(arg, str) else arg for arg in error.args
-                )
+                error.args = tuple(a.replace(secret, "***") if isinstance(a, str) else a for a in error.args)
         if isinstance(error, httpx.TimeoutException):
-            return (
-                f"The Chroma server for {self.name} did not answer within the timeout of {self.timeout:g} s."
-            )
+            return f"The server for {self.name} did not answer within the timeout of {self.timeout:g} s."
         if isinstance(error, httpx.TransportError):
             return f"Cannot reach the Chroma server for {self.name}: {error}. Check that it is running."
         return super()._describe(error)
@@ -133,9 +126,8 @@ class Attached(Remote):
             return super()._connected()
 
     def _connect(self) -> ClientAPI:
-        return PrivateClient.direct(
-            f"http://{LOOPBACK}:{self._port}", self._folder_lock.token(), self.timeout
-        )
+        url = f"http://{LOOPBACK}:{self._port}"
+        return PrivateClient.direct(url, self._folder_lock.token(), self.timeout)
 
 
 class UserClient(Connection):

@@ -3,7 +3,6 @@
 Chroma's own server lets in every account on the machine, and holds files open that a compaction must remove.
 """
 
-import re
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -23,7 +22,6 @@ from tiered_memory.store.table import DISK_FACTOR, EVERYTHING, Table, get_page
 
 _TENANT: Final = f"/tenants/{DEFAULT_TENANT}"
 _DATABASE: Final = f"{_TENANT}/databases/{DEFAULT_DATABASE}"
-_COLLECTIONS: Final = re.compile(rf"{_DATABASE}/collections(?:/([^/]+)(?:/(\w+))?)?")
 # What Chroma's client asks as it starts.
 _FIXED: Final[Mapping[str, object]] = {
     "/pre-flight-checks": {"max_batch_size": 5_000},
@@ -54,9 +52,8 @@ class Server:
             while parts[-1].get("more_body"):
                 parts.append(await receive())
             body = b"".join(part.get("body", b"") for part in parts)
-            status, content = self.answer(
-                scope["method"], scope["path"], scope["query_string"].decode(), body
-            )
+            query = scope["query_string"].decode()
+            status, content = self.answer(scope["method"], scope["path"], query, body)
         sent = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(content))]
         await send({"type": "http.response.start", "status": status, "headers": sent})
         await send({"type": "http.response.body", "body": content})
@@ -72,37 +69,40 @@ class Server:
         return 200, orjson.dumps(found, option=orjson.OPT_SERIALIZE_NUMPY)
 
     def _route(self, method: str, path: str, given: dict[str, Any], size: int) -> object:
-        connection, parts = self._connection, _COLLECTIONS.fullmatch(path)
-        which, verb = parts.groups() if parts else (path, None)
-        name = self._names.get(which, which)
-        match method, which, verb:
-            case "GET", "/heartbeat", _:
+        connection = self._connection
+        match method, *path.removeprefix(f"{_DATABASE}/").split("/"):
+            case "GET", "", "heartbeat":
                 return {"nanosecond heartbeat": time.time_ns()}
-            case "POST", "/scrub", _:
+            case "POST", "", "scrub":
                 connection.scrub()
                 return {}
-            case "GET", _, _ if path == f"{_DATABASE}/collections_count":
+            case "GET", "collections_count":
                 return connection.run(lambda client: client.count_collections())
-            case "GET", None, _:
+            case "GET", "collections":
                 return connection.run(partial(self._listed, {key: int(given[key]) for key in given}))
-            case "POST", None, _ if given["name"].startswith(CONTROL):
+            case "POST", "collections" if given["name"].startswith(CONTROL):
                 return connection.use(given["name"], self._described, create=True)
-            case _ if not (name or "").startswith(CONTROL):
-                return _FIXED.get(path)
-            case "GET", _, None:
+            case _, "collections", id, *verb if (name := self._names.get(id, id)).startswith(CONTROL):
+                return self._on_collection(name, [method, *verb], given, size)
+        return _FIXED.get(path)
+
+    def _on_collection(self, name: str, request: list[str], given: dict[str, Any], size: int) -> object:
+        connection = self._connection
+        match request:
+            case ["GET"]:
                 return connection.use(name, self._described)
-            case "DELETE", _, None:
+            case ["DELETE"]:
                 self._forget(name)
                 connection.drop([name])
                 return {}
-            case "PUT", _, None:
+            case ["PUT"]:
                 self._forget(name)
                 done = connection.use(name, partial(_rename, given["new_name"]))
                 connection.forget_handles()
                 return done
-            case "POST", _, "get":
+            case "POST", "get":
                 return connection.use(name, lambda collection: get_page(collection, **given))
-            case "POST", _, "add" | "update" | "delete":
+            case "POST", "add" | "update" | "delete" as verb:
                 connection.reserve(size * DISK_FACTOR)
                 return connection.use(name, lambda found: getattr(found, verb)(**given) or {}, writes=True)
         return None

@@ -1,6 +1,5 @@
 """Reading and writing one collection, at any size. Nothing here relies on the order of Chroma's answers."""
 
-import re
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from operator import methodcaller
@@ -19,7 +18,7 @@ FIELDS: Final = ("metadatas",)
 TEXTS: Final = (*FIELDS, "documents")
 EVERYTHING: Final = (*TEXTS, "embeddings")
 
-_LOST_VECTOR: Final = re.compile("Error finding id|Error getting embedding")
+_LOST_VECTOR: Final = ("Error finding id", "Error getting embedding")
 DISK_FACTOR: Final = 8  # a text is also in Chroma's queue, its full-text index and the journal
 _ROW_CHARACTERS: Final = 4_000  # a row with this many takes as long to write as two rows
 _PLACES: Final = 2**31  # distributed Chroma compares integers in 32 bits
@@ -138,7 +137,7 @@ def get_page(collection: Collection, include: list[Any], **which: Any) -> Any:
         try:
             return collection.get(**which, include=include)
         except InternalError as error:
-            if not _LOST_VECTOR.search(str(error)):
+            if not any(words in str(error) for words in _LOST_VECTOR):
                 raise
     return collection.get(**which, include=[name for name in include if name != "embeddings"])
 

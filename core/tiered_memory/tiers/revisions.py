@@ -4,17 +4,19 @@ import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, Final
 
 from tiered_memory.entry import MICROSECOND, Entry, Versions, digest, to_micros, utc_offset
 from tiered_memory.errors import InvalidInputError
-from tiered_memory.notes import Episode, Note
+from tiered_memory.notes import Note, without_none
 from tiered_memory.records import Tier
 from tiered_memory.settings import Settings
 from tiered_memory.tiers.rules import height, moved
 
 # Whoever writes a memory's words again owns them, and restores them if they were withheld.
 _OWN_WORDS: Final = {"by_model": False, "withheld": False, "holds": ()}
+_AS_GIVEN: Final = ("text", "importance", "speaker", "session", "pinned")
 
 
 def chosen_tier(note: Note, default: Tier) -> Tier:
@@ -42,22 +44,15 @@ def remembered(
     current = versions[-1]
     start = fresh.at if note.at else max(now, current.valid_from)
     held = versions[max(bisect_right(versions, start, key=lambda version: version.valid_from) - 1, 0)]
-    changes = _changes({name: value for name, value in note if value is not None}, now)
+    changes = _changes(without_none(dict(note)), now)
     changes |= {**_OWN_WORDS, "source": None, **marks}
-    if fresh.episode is not None:
-        changes["episode"] = fresh.episode
     if held.text.strip() == note.text.strip():
-        changes |= {
-            "text": held.text,
-            "at": max(held.at, fresh.at),
-            "valid_from": min(held.valid_from, start),
-        }
+        changes |= dict(text=held.text, at=max(held.at, fresh.at), valid_from=min(held.valid_from, start))
         written = _reread(held, replace(held, **changes, reinforcements=held.reinforcements + 1))
         versions = _without(versions, held)
     else:
-        written = _successor(
-            current, changes | {"at": fresh.at, "offset": fresh.offset, "seq": fresh.seq, "valid_from": start}
-        )
+        changes |= dict(at=fresh.at, offset=fresh.offset, seq=fresh.seq, valid_from=start)
+        written = _successor(current, changes)
         if note.at and held.valid_from <= start < held.at:
             # The held value was said again later, so it holds both before this one and after.
             before = replace(held, seq=spare_seq, at=held.valid_from, spans=(), vectors=None)
@@ -69,28 +64,13 @@ def remembered(
 
 
 def first_version(
-    note: Note,
-    episode: Episode | None,
-    marks: Mapping[str, Any],
-    tier: Tier,
-    seq: int,
-    now: int,
-    offset: int,
-    settings: Settings,
+    note: Note, marks: Mapping[str, Any], tier: Tier, seq: int, clock: datetime, settings: Settings
 ) -> Entry:
-    """The note as a new memory. `offset` is the clock's."""
-    at = to_micros(note.at) if note.at else now
-    fields: dict[str, Any] = {
-        "importance": settings.default_importance,
-        "episode": episode and episode.model_dump_json(),
-        "offset": offset,
-        **_changes({name: value for name, value in note if value is not None}, now),
-        **marks,
-        "at": at,
-    }
-    return Entry(
-        id=identity(note, tier, now), seq=seq, tier=tier, created_at=now, valid_from=at, spans=(), **fields
-    )
+    """The note as a new memory."""
+    now, defaults = to_micros(clock), {"importance": settings.default_importance, "at": clock}
+    fields = _changes(defaults | without_none(dict(note)), now) | dict(marks)
+    id = identity(note, tier, now)
+    return Entry(id=id, seq=seq, tier=tier, created_at=now, valid_from=fields["at"], spans=(), **fields)
 
 
 def updated(versions: Versions, given: Mapping[str, Any], seq: int, now: int, settings: Settings) -> Versions:
@@ -117,9 +97,8 @@ def merged(versions: Versions, imported: Versions, now: int, settings: Settings)
     lacking = [new for new in imported if new.key not in keys and (new.text, new.valid_from) not in values]
     if not lacking:
         return versions
-    whole = tuple(
-        sorted({v.key: v for v in (*versions, *lacking)}.values(), key=lambda version: version.order)
-    )
+    by_key = {version.key: version for version in (*versions, *lacking)}
+    whole = tuple(sorted(by_key.values(), key=lambda version: version.order))
     tier = max((version.tier for version in reversed(whole)), key=height)
     if all(version.tier is tier for version in whole):
         return whole
@@ -128,9 +107,7 @@ def merged(versions: Versions, imported: Versions, now: int, settings: Settings)
 
 def _changes(given: Mapping[str, Any], now: int) -> dict[str, Any]:
     """A note's fields as an entry's."""
-    changes = {
-        name: given[name] for name in ("text", "importance", "speaker", "session", "pinned") if name in given
-    }
+    changes = {name: given[name] for name in given.keys() & _AS_GIVEN}
     if "metadata" in given:
         changes["metadata"] = json.dumps(given["metadata"] or {}, separators=(",", ":"))
     if "at" in given:

@@ -58,7 +58,5 @@ def evictions(entries: Sequence[Entry], retention: Retention, now: int) -> list[
     aged = [entry for entry in loose if oldest is not None and entry.at < oldest]
     rest = [entry for entry in loose if oldest is None or entry.at >= oldest]
     surplus = 0 if retention.max_count is None else len(entries) - len(aged) - retention.max_count
-    rest.sort(
-        key=lambda entry: (entry.importance, entry.access_count + entry.reinforcements, entry.at, entry.seq)
-    )
+    rest.sort(key=lambda one: (one.importance, one.access_count + one.reinforcements, one.at, one.seq))
     return aged + rest[: max(surplus, 0)]
