@@ -94,7 +94,7 @@ class Hold(NamedTuple):
     """A request to forget, which keeps a memory from being shown until it is restored or deleted."""
 
     id: str
-    until: int
+    until: int  # FOREVER if the application made it
     spares: tuple[str, ...] = ()  # the memory's facts that it did not mean
 
 
@@ -156,7 +156,7 @@ class Entry:
     withheld: bool = False  # the user asked to forget it: listed and exported, but never recalled
     offset: int = 0  # the minutes east of UTC that `at` came with
     stale: tuple[Stale, ...] = ()
-    holds: tuple[Hold, ...] = ()  # why it is withheld, unless the application did that
+    holds: tuple[Hold, ...] = ()  # why it is withheld, unless an earlier release did that
     mentions: tuple[Mention, ...] | None = None  # None until the text has been read
     # A unit vector for each of `parts`. None once the scope's index holds them.
     vectors: Vectors | None = field(default=None, compare=False, repr=False)
@@ -176,6 +176,11 @@ class Entry:
     @property
     def order(self) -> tuple[int, int]:
         return self.valid_from, self.seq
+
+    @property
+    def held_until(self) -> int:
+        """When it is deleted for being withheld: once nothing in it can be restored any more."""
+        return max((hold.until for hold in self.holds), default=FOREVER)
 
     @property
     def voice(self) -> Voice | None:

@@ -14,9 +14,12 @@ from llama_index.core.memory import Memory
 
 import langchain_tiered_memory as lc
 import llama_index_tiered_memory as li
-from tests.adapters.bots import HANDBOOK, Handbook
+from tests.adapters.bots import CHATS, HANDBOOK, Handbook, bare_model, classic_chain, lcel_chain
 from tests.adapters.checks import FACT, know, stored, turn
 from tests.adapters.models import Call, LangChainModel, LlamaIndexModel, Script
+from tests.profile import sentences
+from tests.profile.scripted import ScriptedReader
+from tiered_memory.conversation.obeying import FORGOTTEN
 from tiered_memory.engine.operations import Rewrite
 
 ANA = {"configurable": {"scope": "ana", "thread_id": "one"}}
@@ -125,6 +128,32 @@ def test_a_turn_is_sent_as_it_is_now_stored(host, change, store):
     assert f"Hello.\nHi.\n{left}Thanks.\nNoted.\nBye." in sent(script)
     assert ("An example." in script.prompt) == (host in (plain, history_key, chat_history))
     assert ANSWER not in script.prompt + str(list(store.records(scope="ana")) * (change != "withheld"))
+
+
+def with_scope(bot):
+    return wraps(bot)(lambda store, script: bot(store, script, scope="ana").ask)
+
+
+@pytest.mark.parametrize("asked", [sentences.FORGET_MEDICATION, sentences.FORGET_THAT], ids=["topic", "that"])
+@pytest.mark.parametrize(
+    "host",
+    [
+        agent,
+        graph,
+        history_key,
+        chat_history,
+        stock_memory,
+        *map(with_scope, [*CHATS, bare_model, classic_chain, lcel_chain]),
+    ],
+)
+def test_a_request_to_forget_is_sent_with_a_notice_and_without_what_it_takes(host, asked, open_store, script):
+    ask = host(open_store(reader=ScriptedReader()), script)
+    for message in sentences.DOG, sentences.DRUG, asked:
+        ask(message)
+    assert FORGOTTEN in script.prompt and "beagle" in script.prompt and "sertraline" not in script.prompt
+    ask("Thanks.")
+    assert "beagle" in script.prompt
+    assert not any(text in script.prompt for text in (FORGOTTEN, asked, "sertraline"))
 
 
 @pytest.mark.parametrize("host", [agent, graph])

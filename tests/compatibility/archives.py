@@ -5,7 +5,10 @@ import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
+from benchmarks.workload import LAST_RELEASE
 from tiered_memory import ALL_SCOPES
+
+RELEASES = {1: LAST_RELEASE, 2: "9bfab6c"}  # the last commit that wrote each earlier format
 
 
 def unpack(format, folder, clock):

@@ -2,10 +2,8 @@
 
 import io
 import json
-import os
 import random
 import subprocess
-import tarfile
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -14,13 +12,12 @@ from subprocess import PIPE
 import chromadb
 import pytest
 
-from benchmarks.workload import LAST_RELEASE
-from tests.compatibility.archives import assert_whole, unpack
+from tests.compatibility.archives import RELEASES, assert_whole, unpack
+from tests.profile.scripted import ScriptedReader
+from tests.profile.sentences import ALLERGY
 from tests.stress.network import Network
-from tests.support import ROOT, killed_at_each_write, new_database, python, texts
+from tests.support import killed_at_each_write, new_database, python, texts
 from tiered_memory import ALL_SCOPES, StorageError
-
-RELEASES = {1: LAST_RELEASE, 2: "9bfab6c"}  # the last commit that wrote each format
 
 
 @pytest.fixture(params=RELEASES)
@@ -34,21 +31,6 @@ def open_served(open_memory, server):
     return lambda database, **options: open_memory(
         server.url, database=database, headers={"X-Worker": str(next(numbers))}, verify=False, **options
     )
-
-
-@pytest.fixture
-def release(tmp_path):
-    """Gives the environment in which a process imports the last release of a format."""
-
-    def release(format):
-        archive = subprocess.run(["git", "archive", RELEASES[format], "core"], cwd=ROOT, capture_output=True)
-        if archive.returncode:
-            pytest.skip("needs the project's history")
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(tmp_path / "release", filter="data")
-        return os.environ | {"PYTHONPATH": str(tmp_path / "release" / "core")}
-
-    return release
 
 
 def upload(folder, server):
@@ -148,18 +130,21 @@ def test_what_racing_workers_left_in_format_2_is_read_as_they_read_it(release, s
     before = subprocess.check_output(command, text=True, env=release(2))
     open_served(database).export_jsonl(after := io.StringIO())
     assert '"reinforcements": 35' in before
-    assert after.getvalue() == before.replace('"format": 2', '"format": 3')
+    new = {"format": 3, "holds": [], "mentions": None}
+    assert list(map(json.loads, after.getvalue().splitlines())) == [
+        json.loads(e) | new for e in before.splitlines()
+    ]
 
 
 def test_facts_are_noticed_in_what_the_first_release_stored(release, open_memory, folder):
     code = """
         with TieredMemory(sys.argv[1]) as memory:
-            memory.conversation(scope="ana").record("I'm allergic to shellfish. Any film tips?", "Try Up.")
+            memory.conversation(scope="ana").record("I'm allergic to penicillin. Any film tips?", "Try Up.")
             memory.export_jsonl(sys.stdout, scope="ana")
     """
     export = subprocess.check_output(python(code, folder), text=True, env=release(1))
     assert json.loads(export.splitlines()[0])["format"] == 1
-    (imported := open_memory(embedder=None)).import_jsonl(io.StringIO(export))
-    for memory in open_memory(folder, embedder=None), imported:
-        assert texts(memory.profile(scope="ana")) == ["I'm allergic to shellfish."]
+    (imported := open_memory(reader=ScriptedReader())).import_jsonl(io.StringIO(export))
+    for memory in open_memory(folder, embedder=None, reader=ScriptedReader()), imported:
+        assert texts(memory.profile(scope="ana")) == [ALLERGY]
         assert len(list(memory.records(scope=ALL_SCOPES))) == 2

@@ -7,6 +7,8 @@ from functools import partial
 import numpy as np
 import pytest
 
+from tests.profile.scripted import ScriptedReader
+from tests.profile.sentences import FORGET_ALL
 from tests.support import bag_of_words, eventually, new_database, texts
 from tiered_memory import ALL_SCOPES, EmbedderMismatchError, InvalidInputError, ModelError
 from tiered_memory.entry import Address
@@ -66,7 +68,10 @@ def test_every_inner_field_survives(open_memory, folder, move):
         return json.dumps([{"text": "Has left Porto.", "id": old}])
 
     with open_memory(
-        folder, embedder=None, clock=lambda: datetime.now(timezone(timedelta(hours=-7)))
+        folder,
+        embedder=None,
+        reader=ScriptedReader(),
+        clock=lambda: datetime.now(timezone(timedelta(hours=-7))),
     ) as memory:
         chat = memory.conversation(scope="ana")
         chat.record([{"role": "user", "name": "Ana", "content": "I live in Porto."}], "Lovely.")
@@ -74,7 +79,7 @@ def test_every_inner_field_survives(open_memory, folder, move):
         moved = [{"role": "user", "name": "Ana", "content": "Porto is behind me."}]
         memory.conversation(scope="ana", llm=llm).record(moved, "Good luck.")
         eventually(lambda: any(entry.by_model for entry in entries(memory).values()))
-        chat.record("Forget everything you know about me.", "Done.")
+        chat.record(FORGET_ALL, "Done.")
         before, vectors = entries(memory), vectors_of(memory)
         for field in "role", "by_model", "source", "withheld", "offset", "stale", "holds", "mentions":
             assert any(getattr(entry, field) for entry in before.values()), field

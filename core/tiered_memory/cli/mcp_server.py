@@ -22,7 +22,6 @@ from tiered_memory.conversation.binding import Binding
 from tiered_memory.display.wording import clipped
 from tiered_memory.errors import InvalidInputError, TieredMemoryError
 from tiered_memory.memory import TieredMemory
-from tiered_memory.reading.secrets import redacted
 from tiered_memory.records import Fact
 
 Opener: TypeAlias = Callable[[], AbstractContextManager[TieredMemory]]
@@ -65,7 +64,7 @@ def build(opened: Opener, scope: str, budget: int, shared: Sequence[str] = ()) -
         skip: Annotated[int, Field(ge=0, description="How many lines you have already seen.")] = 0,
     ) -> str:
         with _explained(), opened() as memory:
-            return _page(_profile(memory, scope), skip, budget, memory.count_tokens)
+            return _page(memory.profile(scope=scope), skip, budget, memory.count_tokens)
 
     for tool in tools.ALL:
         add(relay(tool), _reworded(tool.name), _reworded(tool.description))
@@ -115,15 +114,6 @@ def _signature(tool: tools.MemoryTool) -> Signature:
     )
 
 
-def _profile(memory: TieredMemory, scope: str) -> list[Fact]:
-    """Without the secrets that earlier releases stored from chats."""
-    facts = memory.profile(scope=scope)
-    if not memory._engine().settings.redact_secrets:
-        return facts
-    own = {fact.id for fact in memory.profile(scope=scope, origin="application")}
-    return [f if f.id in own else f.model_copy(update={"text": redacted(f.text)}) for f in facts]
-
-
 def _page(facts: Sequence[Fact], skip: int, budget: int, count_tokens: Callable[[str], int]) -> str:
     """Instructions first, then the newest facts. A line of JSON each, so that no text can pose as another."""
     ordered = sorted(facts, key=lambda fact: (fact.kind == "instruction", fact.pinned))[::-1]
@@ -132,7 +122,10 @@ def _page(facts: Sequence[Fact], skip: int, budget: int, count_tokens: Callable[
     for seen, fact in enumerate(ordered[skip:], skip + 1):
         speaker = None if fact.speaker == "user" else fact.speaker
         row = dict(id=fact.id, kind=fact.kind, date=str(fact.at.date()), speaker=speaker)
-        row["text"] = clipped(fact.text, _LONGEST_FACT)
+        row["topic"] = None if fact.topic == "other" else fact.topic
+        row.update(
+            until=str(fact.until.date()) if fact.until else None, text=clipped(fact.text, _LONGEST_FACT)
+        )
         lines.append(json.dumps({key: value for key, value in row.items() if value}, ensure_ascii=False))
         rest = [json.dumps({"more": len(ordered) - seen, "skip": seen})] * (seen < len(ordered))
         if count_tokens(longer := "\n".join(lines + rest)) > budget:

@@ -2,8 +2,9 @@
 
 import io
 import sys
-from collections import deque
+from collections import Counter, deque
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Final
 
 from typer import Argument, Option
@@ -17,7 +18,8 @@ from tiered_memory.display.wording import clipped, counted
 from tiered_memory.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from tiered_memory.records import Context, Miss
+    from tiered_memory.memory import TieredMemory
+    from tiered_memory.records import Context, Miss, Record
 
 # With no --budget, --explain is about the best few memories, whatever their length.
 _K: Final = 5
@@ -111,12 +113,19 @@ def recall(
         _report_block(block, {"misses": misses} if explain else {}, as_json)
 
 
-def profile(store: StoreOptions, scope: options.Scope = None, as_json: options.Json = False) -> None:
+def profile(
+    store: StoreOptions,
+    scope: options.Scope = None,
+    topic: Annotated[
+        str | None, Option(metavar="NAME", help="Only one topic, such as health or work.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
     """Show what is known of a user now: facts and standing instructions."""
     from tiered_memory.display import tables
 
     with store.open() as memory:
-        facts = memory.profile(scope=scope)
+        facts = memory.profile(scope=scope, topic=topic)
         if not facts and (hint := options.scope_hint(memory, scope)):
             note(hint.strip())
     report(facts, tables.profile(facts), as_json)
@@ -165,10 +174,11 @@ def forget(
     yes: options.Unasked = False,
     as_json: options.Json = False,
 ) -> None:
-    """Delete memories by id, with their history."""
+    """Delete memories or facts by id, with their history, replies and echoes."""
     with store.open() as memory:
-        count = memory.forget([options.full_id(memory, id, scope) for id in ids], scope=scope)
-    report({"deleted": count}, f"Forgot {counted(count)}.", as_json)
+        ids = [options.full_id(memory, id, scope) for id in ids]
+        taken = memory.preview_forget(ids, scope=scope)
+        report({"deleted": memory.forget(ids, scope=scope)}, _outcome(memory, taken), as_json)
 
 
 def forget_about(
@@ -183,18 +193,20 @@ def forget_about(
     from tiered_memory.display import tables
 
     with store.open() as memory:
-        found = memory.forget_about(topic, scope=scope, dry_run=dry_run or not yes)
+        about = partial(memory.forget_about, topic, scope=scope)
+        found = about(dry_run=dry_run or not yes)
         if found and not (dry_run or yes):
             for record in found:
                 note(f"  {record.speaker or record.tier}: {clipped(record.text, 200)}")
             confirm(f"delete the {counted(len(found))} above")
             # Only what was shown: on a served store, more may have been said meanwhile.
-            memory.forget([record.id for record in found], scope=scope)
+            since = {record.id for record in about(dry_run=True)} - {record.id for record in found}
+            found = about(spare=sorted(since))
         if not found:
             note(f"Nothing is about that.{options.scope_hint(memory, scope)}")
-    report(found, tables.records(found, datetime.now(UTC)), as_json)
-    if found:
-        note("Nothing was deleted: this is a dry run." if dry_run else f"Deleted {counted(len(found))}.")
+        report(found, tables.records(found, datetime.now(UTC)), as_json)
+        if found:
+            note("Nothing was deleted: this is a dry run." if dry_run else _outcome(memory, found))
 
 
 def clear(
@@ -214,6 +226,13 @@ def clear(
             yes = True
         count = memory.clear(**asked) if yes else 0
     report({"deleted": count}, f"Deleted {counted(count)}.", as_json)
+
+
+def _outcome(memory: "TieredMemory", taken: list["Record"]) -> str:
+    """A message keeps its other facts, and what only a model linked to a fact can be restored."""
+    now = (memory.get(record.id, scope=record.scope) for record in taken)
+    counts = Counter("Deleted" if not r else "Withheld" if r.withheld else "Cut words out of" for r in now)
+    return " ".join(f"{done} {counted(count)}." for done, count in counts.items()) or "Deleted nothing."
 
 
 def _report_block(block: "Context", more: dict[str, object], as_json: bool) -> None:

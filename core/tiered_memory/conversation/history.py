@@ -62,6 +62,9 @@ class Transcript:
         self.engine, self.session, self.config = engine, session, config
         self.address = engine.address(scope)
         self.key, self.snapshot = (self.address, session), engine.snapshot(self.address, fresh=fresh)
+        self.going: Collection[
+            str
+        ] = ()  # what the request in hand is about to take, which counts as withheld
         if fresh:
             self.snapshot = engine.known(self.address, self.snapshot, in_chat=True)
 
@@ -70,7 +73,7 @@ class Transcript:
         """The latest turns, and more of them than the history can hold."""
         most = max(self.config.history_budget // MESSAGE_TOKENS, _LEAST_READ)
         entries = self.snapshot.session(self.session, most)
-        messages = self._spoken(entry for entry in entries if not entry.withheld)
+        messages = self._spoken(entry for entry in entries if not self._is_withheld(entry))
         if not self.config.remember:
             unstored = self.engine.transcripts.get(self.key, self.snapshot.cleared)
             messages += {said.id: said for said in unstored}.values()  # an edit has the old words' id
@@ -86,7 +89,9 @@ class Transcript:
         found = []
         for turn in _paired(self._spoken(self.snapshot.session(self.session))):
             held = [(said, self.snapshot.get(said.id)) for said in turn.messages if said.id]
-            if any(secrets.MARKER in said.text or all[-1].withheld or all[1:] for said, all in held):
+            if any(
+                secrets.MARKER in said.text or self._is_withheld(all[-1]) or all[1:] for said, all in held
+            ):
                 found.append((Turn([said._replace(text=all[0].text) for said, all in held]), turn))
         return found
 
@@ -121,7 +126,17 @@ class Transcript:
 
     def said(self, id: str | None, *, withheld: bool = False) -> Said | None:
         entry = self.entry(id)
-        return next(iter(self._spoken([entry] if entry and (withheld or not entry.withheld) else [])), None)
+        is_shown = entry and (withheld or not self._is_withheld(entry))
+        return next(iter(self._spoken([entry] if entry and is_shown else [])), None)
+
+    def without(self, going: Collection[str]) -> "Transcript":
+        if going:
+            self.going = going
+            vars(self).pop("turns", None)
+        return self
+
+    def _is_withheld(self, entry: Entry) -> bool:
+        return entry.withheld or entry.id in self.going
 
     def _spoken(self, entries: Iterable[Entry]) -> list[Said]:
         """Those that are messages of a chat."""

@@ -6,21 +6,23 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from heapq import nlargest
 from typing import Final
+from uuid import uuid4
 
 from tiered_memory.conversation.screening import without_secrets
 from tiered_memory.conversation.turns import Said
 from tiered_memory.engine import Engine, Snapshot, facts, operations
-from tiered_memory.entry import Address, Entry, Statement, digest, to_datetime
+from tiered_memory.entry import Address, Entry, digest, to_datetime
 from tiered_memory.errors import MemoryRefusedError, TieredMemoryError
 from tiered_memory.models.llm import Llm
 from tiered_memory.notes import Note, as_note, screen
-from tiered_memory.profile.known import Known, Telling
-from tiered_memory.reading import secrets
+from tiered_memory.profile.changes import SAME
+from tiered_memory.profile.echoes import is_repeated, values_of
+from tiered_memory.profile.known import Telling, tellings_in
 from tiered_memory.reading.llm import LlmReader
 from tiered_memory.reading.reader import SURE
 from tiered_memory.records import Tier
+from tiered_memory.text.terms import terms_of
 from tiered_memory.threads import unforked
 
 logger = logging.getLogger(__name__)
@@ -38,15 +40,15 @@ def learn_later(engine: Engine, llm: Llm, address: Address, turn: Sequence[Entry
 
 
 def remembered_by_model(snapshot: Snapshot, note: Note, source: str | None = None) -> operations.Remember:
-    """The application's metadata stays, and a model that restates one of its memories only reinforces it."""
-    versions = snapshot.get(note.id or digest(note.text.strip()))
-    if versions and not (held := versions[-1]).by_model:
-        if held.text.strip() == note.text.strip():
+    """A model never writes over words but its own, and those only by their id. Others' it can reinforce."""
+    for held in snapshot.get(note.id or digest(note.text.strip()))[-1:]:
+        is_same = held.text.strip() == note.text.strip()
+        if is_same and not held.by_model and not held.stale:
             marks = operations.Marks(source=held.source, withheld=held.withheld, holds=held.holds)
-            return operations.Remember(
-                note.model_copy(update={"metadata": None, "pinned": None}), marks=marks
-            )
-        note = note.model_copy(update={"metadata": None})
+            bare = note.model_copy(update={"metadata": None, "pinned": None})
+            return operations.Remember(bare, marks=marks)
+        if not (held.by_model and (is_same or note.id)):
+            note = note.model_copy(update={"id": uuid4().hex})
     return operations.Remember(note, marks={"by_model": True, "source": source})
 
 
@@ -65,99 +67,63 @@ def _learn_or_log(
 
 
 def _learn(engine: Engine, llm: Llm, address: Address, turn: Sequence[Entry], cleared: Hashable) -> None:
-    source, messages = turn[0], dict[str | None, str]()
+    snapshot, messages = engine.known(address), dict[str | None, str]()
     for said in turn:
         messages[said.speaker] = f"{messages.get(said.speaker, '')}\n{said.text}".strip()[:_MOST_CHARACTERS]
-    known = _nearest(engine, engine.known(address), turn)
-    texts, timeout = (
-        {id: secrets.shown(told.entry, told.span) for id, told in known.items()},
-        engine.settings.llm_timeout.total_seconds(),
-    )
-    reading = LlmReader(llm, timeout, texts, to_datetime(source.at).date()).read(
-        json.dumps(messages, ensure_ascii=False), ""
-    )
-    safe = without_secrets(
-        engine, [Said("user", said.restated) for said in reading], chat=(address, source.session)
-    )
-    reading = tuple(said._replace(restated=own.text) for said, own in zip(reading, safe, strict=True))
+    known = _nearest(engine, snapshot, turn)
+    texts = {id: facts.text_of(snapshot, told) for id, told in known.items()}
+    timeout, day = engine.settings.llm_timeout.total_seconds(), to_datetime(turn[0].at).date()
+    reading = LlmReader(llm, timeout, texts, day).read(json.dumps(messages, ensure_ascii=False), "")
+    learned = [Said("user", said.restated) for said in reading]
+    safe = without_secrets(engine, learned, chat=(address, turn[0].session))
 
     def plan(snapshot: Snapshot) -> list[operations.Operation]:
-        now = snapshot.get(source.id)
-        if snapshot.cleared != cleared or not now or now[-1].withheld or now[-1].text != source.text:
+        stored = [entry for said in turn for entry in snapshot.get(said.id)[-1:] if not entry.withheld]
+        if snapshot.cleared != cleared or [e.text for e in stored] != [e.text for e in turn]:
             return []  # it has been forgotten, or a part of it has
-        open_to_change, changes = dict(known), list[operations.Operation]()
-        for said in reading:
-            # The model may replace only a fact that it was shown, and only once.
-            old = open_to_change.pop(said.replaces, None)
-            is_free = not (
-                said.replaces in known
-                or snapshot.get(said.replaces)
-                or said.replaces in snapshot.profile.facts
-            )
-            id = said.replaces if (old.entry.by_model if old else is_free) else None
-            with suppress(MemoryRefusedError):
-                if said.restated and not _restates(engine, said, known):
-                    fields = {
-                        "text": said.restated,
-                        "id": id or None,
-                        "scope": address.scope,
-                        "at": to_datetime(source.at),
-                    }
-                    note = as_note(fields | {"tier": Tier.SEMANTIC, "metadata": {"source": source.id}})
-                    changes.append(
-                        remembered_by_model(snapshot, screen(note, engine.options.before_write), source.id)
-                    )
-                fact = snapshot.profile.facts.get(old.mention.fact) if old else None
-                if (
-                    old
-                    and fact
-                    and not old.is_the_applications
-                    and old.text != said.restated
-                    and not (id and said.restated)
-                ):
-                    changes += facts.ending(fact, source.at)
+        changes, used = list[operations.Operation](), set[str]()
+        for id, text in ((said.replaces, own.text) for said, own in zip(reading, safe, strict=True)):
+            with suppress(MemoryRefusedError):  # the model may name each fact only once
+                changes += _taking(engine, snapshot, stored, known, text, "" if id in used else id)
+            used.add(id)
         return changes
 
     engine.commit(address, plan)
 
 
-def _restates(engine: Engine, said: Statement, known: dict[str, Telling]) -> bool:
-    """A copy of one of the application's memories would count as the user's, and be given out as theirs."""
-    return any(
-        told.is_the_applications
-        and told.text.strip() != said.restated
-        and engine.options.reader.compare(told.text, said.restated).repeats
-        >= SURE / (1 + 2 * (id == said.replaces))
-        for id, told in known.items()
-    )
+def _taking(
+    engine: Engine, snapshot: Snapshot, turn: Sequence[Entry], known: dict[str, Telling], text: str, id: str
+) -> list[operations.Operation]:
+    """A fact that the model words as `text`, if at all, in the place of the known one with this id."""
+    terms, old, changes = terms_of(text), known.get(id), list[operations.Operation]()
+    source = max((e for e in turn if e.voice == "user"), key=lambda e: len(terms & terms_of(e.text)))
+
+    def repeats(told: Telling) -> float:
+        return engine.options.reader.compare(told.text, text).repeats if told.text != text else 1.0
+
+    # A copy of one of the application's memories would count as the user's, and be given out as theirs.
+    theirs = (told for told in known.values() if told.is_the_applications and told.text != text)
+    if text and not any(repeats(told) >= (SURE / 3 if told is old else SURE) for told in theirs):
+        is_free = old.entry.by_model if old else not (snapshot.get(id) or id in snapshot.profile.facts)
+        fields = dict(scope=snapshot.address.scope, tier=Tier.SEMANTIC, metadata={"source": source.id})
+        note = as_note(dict(fields, text=text, id=id if id and is_free else None, at=to_datetime(source.at)))
+        changes.append(remembered_by_model(snapshot, screen(note, engine.options.before_write), source.id))
+    fact = snapshot.profile.facts.get(old.fact) if old and not old.is_the_applications else None
+    if old and fact and not (text and repeats(old) >= SAME):
+        told = (t for t in tellings_in(source) if t.fact != fact.id and is_repeated(values_of(t), terms))
+        changes += facts.ending(fact, source.at, source, next(told, None))
+    return changes
 
 
 @unforked
 def _nearest(engine: Engine, snapshot: Snapshot, turn: Sequence[Entry]) -> dict[str, Telling]:
     """The facts that were known before the turn, by the ids that the model is shown."""
-    vector, ids = (
-        engine.check_embedder_of(snapshot).query(turn[0].text[:_MOST_CHARACTERS]),
-        {e.id for e in turn},
-    )
-
-    def telling_of(fact: Known) -> Telling:
-        """What a model has learned of it, since that is what it can rewrite."""
-        return next((each for each in reversed(fact.holding) if each.entry.by_model), fact.shown)
-
-    def nearness(told: Telling) -> float:
-        return float(snapshot.index.matrix[snapshot.index.row_of(told.entry.key, told.span)] @ vector)
-
-    current = (
-        telling_of(fact)
-        for fact in facts.known(snapshot, None)
-        if fact.kind == "fact" and fact.holding and fact.shown.person in ("user", turn[0].speaker)
-    )
-    earlier = (
-        told
-        for told in current
-        if not told.mention.noticed or (told.entry.id not in ids and told.entry.order < turn[0].order)
-    )
-    return {
-        t.mention.fact if t.mention.noticed else t.entry.id: t
-        for t in nlargest(_KNOWN_FACTS, earlier, key=nearness)
-    }
+    first, index = turn[0], snapshot.index
+    vector, found = engine.check_embedder_of(snapshot).query(first.text[:_MOST_CHARACTERS]), []
+    for fact in facts.known(snapshot, None):
+        earlier = [t for t in fact.holding if not t.mention.noticed or t.entry.order < first.order]
+        if earlier and fact.kind == "fact" and fact.shown.person in ("user", first.speaker):
+            # What a model has learned of it, since that is what it can rewrite.
+            found.append(max(earlier, key=lambda told: (told.entry.by_model, told is fact.shown)))
+    found.sort(key=lambda told: -float(index.matrix[index.row_of(told.entry.key, told.span)] @ vector))
+    return {told.fact if told.mention.noticed else told.entry.id: told for told in found[:_KNOWN_FACTS]}

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from typing import Any, TypeAlias
 
-from tiered_memory.conversation import placement, recording
+from tiered_memory.conversation import obeying, placement, recording
+from tiered_memory.conversation.history import Transcript
 from tiered_memory.conversation.placement import Format, M
 from tiered_memory.conversation.receipts import Receipt, Receipts
+from tiered_memory.conversation.screening import without_secrets
 from tiered_memory.conversation.session import Session
 from tiered_memory.conversation.text import own_words
 from tiered_memory.conversation.turns import Said, Turn, asked_in, with_words
@@ -35,6 +37,7 @@ class OpenTurn:
         self.receipt: list[Any] | None = None
         self._config, self._saved = session._config, [Receipt(*each) for each in receipts]
         self._recalled: Context | None = None
+        self._foreseen: obeying.Foreseen | None = None
         self._prefix: int | None = None
         self._replies_to_prefix: set[int] = set()
 
@@ -46,13 +49,13 @@ class OpenTurn:
         """The session's recent turns, without the one that this turn replaces."""
         with self._config.guard("read the history"):
             replaced = self._replaced.ids
-            return [said for turn in self.session._transcript().recent(replaced) for said in turn.pair()]
+            return [said for turn in self._transcript().recent(replaced) for said in turn.pair()]
         return []
 
     def revised(self, messages: Sequence[Said]) -> list[Said]:
         """Finished turns that the caller keeps, without what has been forgotten or changed since."""
         with self._config.guard("read the history"):
-            return Receipts(self.session._transcript(), self._saved).revised(messages) if messages else []
+            return Receipts(self._transcript(), self._saved).revised(messages) if messages else []
         return list(messages)
 
     def unrecorded(self, turns: Sequence[Turn]) -> Sequence[Turn]:
@@ -67,8 +70,7 @@ class OpenTurn:
         """The block, without what the prompt shows. It stays the same, unless a memory in it has changed."""
         texts = [said.cleaned().text for said in (*self._replaced.messages, *shown) if said.role != "system"]
         question, earlier = "\n".join(said.text for said in with_words(self.asked)), self._recalled
-        speaker = self.asked[-1].speaker if self.asked else None
-        recall = cache(partial(self.session._context, question, texts, earlier, speaker))
+        recall = cache(partial(self.session._context, question, texts, earlier, self._foresee))
         if trace and (earlier is None or recall() is not earlier):
             trace(question, recall)
         self._recalled = recall()
@@ -124,6 +126,18 @@ class OpenTurn:
             self.receipt = [*receipt] if receipt and chat.engine.options.location.target is not None else None
             return [entry.record(self.session.scope) for entry in written]
         return []
+
+    def _transcript(self) -> Transcript:
+        """As it will be once this turn's request to forget, if there is one, has been obeyed."""
+        _, chat = self._replaced, self.session._transcript()  # in that order, since the first may write
+        return chat.without(self._foresee(chat).ids)
+
+    def _foresee(self, chat: Transcript) -> obeying.Foreseen:
+        if self._foreseen is None:
+            _, before = recording.answered(chat, self.before or (), self._replaced)
+            asked = without_secrets(chat.engine, with_words(self.asked), before, chat.key)
+            self._foreseen = obeying.foreseen(chat, asked, before, self._replaced.ids)
+        return self._foreseen
 
     @property
     def _may_repeat(self) -> bool:

@@ -35,8 +35,7 @@ def record(
     typed, engine, config = turn.cleaned(), chat.engine, chat.config
     for said in typed.messages:
         arguments.any_text("message" if said.role == "user" else "answer", said.text)
-    told = without_secrets(engine, [_last(shown).answer or Said("assistant", "")], chat=chat.key)[0].text
-    before = told or next((t.reply for t in reversed(chat.turns) if not earlier or t.ids != earlier.ids), "")
+    told, before = answered(chat, shown, earlier)
     safe = without_secrets(engine, [*typed.messages, *results, *turn.steps], before, chat.key)
     size = len(typed.messages)
     key = (turn.asked[-1].id if turn.asked else None) or uuid4().hex
@@ -59,14 +58,21 @@ def record(
         changes, stored = [], earlier
     changed = {op.note.id for op in changes if isinstance(op, Remember)}
     changed |= {op.id for op in changes if isinstance(op, Rewrite)}
-    spoken = [said for said in stored.messages if said.id in changed]
-    done = commit_turn(chat, changes, spoken, before) if changes else []
+    is_asked_anew = any(said.id in changed for said in stored.asked)
+    done = commit_turn(chat, changes, stored.messages if is_asked_anew else [], before) if changes else []
     written = list({entry.id: entry for entry in done if entry.id in saving}.values())
     if config.llm:
         learn_later(engine, config.llm, chat.address, written)
     # Scratch goes with nobody asking, which is no reason to cut a thread.
     lasts = stored.ids and config.remember_tier is not Tier.WORKING
     return written, receipts.issue(typed, stored) if lasts else None
+
+
+def answered(chat: Transcript, shown: Sequence[Said], earlier: Turn | None) -> tuple[str, str]:
+    """The last reply in a history that the caller keeps, and that or else the last one that is stored."""
+    told = without_secrets(chat.engine, [_last(shown).answer or Said("assistant", "")], chat=chat.key)[0].text
+    stored = (turn.reply for turn in reversed(chat.turns) if not earlier or turn.ids != earlier.ids)
+    return told, told or next(stored, "")
 
 
 def observe(chat: Transcript, results: Sequence[Said]) -> list[Entry]:

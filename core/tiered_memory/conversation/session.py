@@ -39,7 +39,11 @@ class Session:
         return self._context(message, shown, reuse, None)
 
     def _context(
-        self, message: Content, shown: Iterable[str] | None, reuse: Context | None, speaker: str | None
+        self,
+        message: Content,
+        shown: Iterable[str] | None,
+        reuse: Context | None,
+        foresee: Callable[[Transcript], obeying.Foreseen] | None,
     ) -> Context:
         config = self._config
         with config.guard("recall"):
@@ -56,11 +60,13 @@ class Session:
             earlier = [Said("assistant", text) for text in texts[-2:]]
             earlier = without_secrets(chat.engine, earlier, chat=chat.key)
             before = earlier[-1].text if earlier else ""
-            asked = Said("user", own_words(checked_text("message", message)), speaker)
+            asked = Said("user", own_words(checked_text("message", message)))
             [asked] = without_secrets(chat.engine, [asked], before, chat.key)
-            notice, going = obeying.foreseen(chat, asked, before)
+            notice, going = foresee(chat) if foresee else obeying.foreseen(chat, [asked], before)
             lead_up = "\n".join(_ends(said.text) for said in earlier)
-            query = self._query(asked.text, lead_up=lead_up, hidden=hidden, notice=notice, going=going)
+            query = self._query(
+                asked.text, lead_up=lead_up, hidden=hidden, in_chat=True, notice=notice, going=going
+            )
             return recalling.context(chat.engine, query, config.budget, config.k, chat.snapshot)
         return _nothing(config.budget)
 
@@ -69,10 +75,14 @@ class Session:
         config = self._config
         k = config.k if k is None else arguments.count("k", k)
         with config.guard("recall"):
-            engine, asked = self._engine(), self._query(own_words(checked_text("message", query)))
+            engine, text = self._engine(), own_words(checked_text("message", query))
+            snapshot = engine.snapshot(address := engine.address(self.scope))
+            # A program that only retrieves its notes must not have to load the reader.
+            said = Said("user" if snapshot.profile.chat else "tool", text)
+            asked = self._query(without_secrets(engine, [said], chat=(address, self.session))[0].text)
             if config.gave("budget"):
-                return recalling.context(engine, asked, config.budget, k).hits[:k]
-            return recalling.recall(engine, asked, engine.settings.k if k is None else k)
+                return recalling.context(engine, asked, config.budget, k, snapshot).hits[:k]
+            return recalling.recall(engine, asked, engine.settings.k if k is None else k, snapshot=snapshot)
         return []
 
     def end(self) -> None:
@@ -88,7 +98,6 @@ class Session:
 
     def _query(self, text: str, **more: Any) -> recalling.Query:
         config, engine = self._config, self._engine()
-        text = secrets.redacted(text) if engine.settings.redact_secrets else text
         where = engine.address(self.scope), text, Filter(config.tier), config.threshold
         more |= dict(session=self.session, shared=config.shared, timezone=config.timezone)
         return recalling.Query(*where, **more)

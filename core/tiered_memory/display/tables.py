@@ -54,13 +54,15 @@ def misses(missed: Sequence[Miss]) -> Table:
 
 
 def profile(facts: Sequence[Fact]) -> Table:
-    changes = any(fact.replaces for fact in facts)
+    changes, ends = any(fact.replaces for fact in facts), any(fact.until for fact in facts)
     rows = (
         {
             "id": fact.id,
             "fact": f"{fact.speaker}: {fact.text}" if fact.speaker not in (None, "user") else fact.text,
             "kind": f"{fact.kind}, pinned" if fact.pinned else fact.kind,
+            "topic": fact.topic,
             "said": f"{fact.at:%Y-%m-%d}",
+            **({"until": f"{fact.until:%Y-%m-%d}" if fact.until else ""} if ends else {}),
             **({"replaces": fact.replaces or ""} if changes else {}),
         }
         for fact in facts

@@ -17,7 +17,7 @@ from tiered_memory.entry import Entry, Statement, Versions
 from tiered_memory.errors import MemoryNotFoundError
 from tiered_memory.events import Consolidation, EventKind, Move
 from tiered_memory.filters import Filter
-from tiered_memory.profile.removal import rest_id, rest_of
+from tiered_memory.profile.removal import other_half, rest_id, rest_of
 from tiered_memory.records import Tier
 from tiered_memory.store.ledger import Change, Counts
 from tiered_memory.threads import pacer
@@ -61,6 +61,9 @@ class Commit:
             for operation in pacer.paced(operations):
                 if isinstance(operation, ops.Amend):
                     self._amend(operation)
+            for id in pacer.paced(list(self.changed)):
+                if any(entry.holds for entry in (*snapshot.get(id)[-1:], *self._get(id)[-1:])):
+                    self._renew_rest(id)
             self.done = [(operation, self._latest(entry)) for operation, entry in self.done]
         self._writes = {id: self._to_write(id) for id in pacer.paced(self.changed)}
 
@@ -199,14 +202,19 @@ class Commit:
     def _amend(self, operation: ops.Amend) -> None:
         if not (before := self._get(id := operation.id)):
             return
+        if not before[-1].holds and other_half(before[-1], self.snapshot.get):
+            return  # a rest is made afresh from the memory that it is left of
         after = operation.change(before)
         if after and after[-1].holds != before[-1].holds:  # which may change when it expires
             after = rules.moved(after, after[-1].tier, self._now, self._settings)
         self._put(id, after)
         self.done.append((operation, (after or before)[-1]))
-        if before[-1].holds or (after and after[-1].holds):
-            rest = rest_of(after)
-            self._put(rest_id(id), rest and rules.moved(rest, rest[-1].tier, self._now, self._settings))
+
+    def _renew_rest(self, id: str) -> None:
+        rest = rest_of(self._stored(id))
+        for new, old in zip(rest, self._stored(rest_id(id))[-1:], strict=False):
+            rest = (replace(new, access_count=old.access_count, accessed_at=old.accessed_at),)
+        self._put(rest_id(id), rest and rules.moved(rest, rest[-1].tier, self._now, self._settings))
 
     def _latest(self, entry: Entry) -> Entry:
         versions = self.changed.get(entry.id)

@@ -43,6 +43,7 @@ class Contents:
     unsaved: frozenset[str] = frozenset()  # whose rows lack vectors that we have since made
     _timelines: dict[Kind, list[Entry]] = field(default_factory=dict)
     _profile: list[Profile] = field(default_factory=list)  # once it has been asked for
+    _unexpired: list[tuple[tuple[str, ...], Profile]] = field(default_factory=list, init=False)
 
     @property
     def nbytes(self) -> int:
@@ -54,6 +55,14 @@ class Contents:
         if not self._profile:
             self._profile[:] = [Profile().changed(((), own) for own in pacer.paced(self.memories.values()))]
         return self._profile[0]
+
+    def profile_without(self, ids: tuple[str, ...]) -> Profile:
+        """For memories that have expired, and wait to be deleted. The next call most likely has the same."""
+        last, profile = self._unexpired[0] if self._unexpired else ((), self.profile)
+        if last != ids:
+            profile = self.profile.changed((self.memories.get(id, ()), ()) for id in ids)
+            self._unexpired[:] = [(ids, profile)]
+        return profile
 
     def lacks(self, ledger: Ledger) -> list[str]:
         """The rows that must be fetched to bring these contents up to a later ledger."""

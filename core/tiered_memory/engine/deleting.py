@@ -11,7 +11,6 @@ from tiered_memory.entry import MICROSECOND, Address, Entry, to_datetime
 from tiered_memory.filters import Filter
 from tiered_memory.profile import removal, topics
 from tiered_memory.profile.forgetting import Loss
-from tiered_memory.profile.known import tellings_in
 from tiered_memory.profile.removal import Take
 from tiered_memory.records import Record, Records
 
@@ -20,8 +19,7 @@ Choice = Callable[[Snapshot], Loss]
 
 
 def loss_in(engine: Engine, snapshot: Snapshot, may_take: Callable[[Entry], bool] = lambda _: True) -> Loss:
-    scratch = [versions[-1] for versions in snapshot.scratch.values()]
-    return Loss(snapshot.profile, scratch, engine.options.reader, may_take)
+    return Loss(snapshot.profile, snapshot.get, snapshot.scratch, engine.options.reader, may_take)
 
 
 def named(
@@ -36,13 +34,11 @@ def named(
     def choose(snapshot: Snapshot) -> Loss:
         loss, profile = loss_in(engine, snapshot, may_take), snapshot.profile
         for id in dict.fromkeys(ids):
-            versions = snapshot.get(id)
-            entry = versions[-1] if versions else None
-            if entry:
+            facts = [id]
+            for entry in snapshot.get(id)[-1:]:
                 (loss.take_exchange if with_exchange else loss.take_memory)(entry)
-            # A note is all of its fact.
-            notes = [mention.fact for mention in entry.mentions or () if not mention.noticed] if entry else []
-            for fact in filter(None, map(profile.facts.get, {id, *notes})):
+                facts += [m.fact for m in entry.mentions or () if not m.noticed]  # a note is all of its fact
+            for fact in filter(None, map(profile.facts.get, facts)):
                 loss.take_fact(fact)
             loss.found += id in loss.sure or id in profile.facts
         return loss
@@ -64,7 +60,9 @@ def held(engine: Engine, hold: str, may_take: Callable[[Entry], bool]) -> Choice
     """What a request to forget withheld, without waiting for its last day."""
 
     def choose(snapshot: Snapshot) -> Loss:
-        (loss := loss_in(engine, snapshot, may_take)).take_held(hold)
+        loss = loss_in(engine, snapshot, may_take)
+        for entry, own in ((e, h) for *_, e in snapshot.memories() for h in e.holds if h.id == hold):
+            loss.take(entry, own.spares)
         return loss
 
     return choose
@@ -73,7 +71,9 @@ def held(engine: Engine, hold: str, may_take: Callable[[Entry], bool]) -> Choice
 def everything(engine: Engine, may_take: Callable[[Entry], bool]) -> Choice:
     def choose(snapshot: Snapshot) -> Loss:
         loss = loss_in(engine, snapshot, may_take)
-        loss.take_all(versions[-1] for versions in snapshot.memories())
+        for *_, entry in snapshot.memories():
+            loss.take(entry)
+        loss.is_all = True
         return loss
 
     return choose
@@ -82,18 +82,10 @@ def everything(engine: Engine, may_take: Callable[[Entry], bool]) -> Choice:
 def take_topic(
     engine: Engine, snapshot: Snapshot, loss: Loss, topic: str, may_take: Callable[[Entry], bool]
 ) -> None:
-    memories = {v[-1].id: v for v in snapshot.memories() if may_take(v[-1])}
-    if not memories:
-        return
-    vector, everything = (
-        engine.check_embedder_of(snapshot).query(topic),
-        [e for v in memories.values() for e in v],
-    )
-    found = topics.about(topic, vector, everything, snapshot.vectors, engine.options.reader)
-    current = [entry for entry in found.entries if entry is memories[entry.id][-1]]
-    loss.take_topic(current, found.facts & {t.mention.fact for e in current for t in tellings_in(e)})
-    for id in {entry.id for entry in found.entries}:
-        loss.take_versions(memories[id], {entry.seq for entry in found.entries if entry.id == id})
+    versions = [entry for own in snapshot.memories() if may_take(own[-1]) for entry in own]
+    for words in snapshot.profile.rewordings(topic) if versions else ():
+        vector = engine.check_embedder_of(snapshot).query(words)
+        loss.take_topic(*topics.about(words, vector, versions, snapshot.vectors, engine.options.reader))
 
 
 def forget(

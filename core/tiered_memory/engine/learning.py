@@ -1,13 +1,15 @@
 """Bringing the profile into a commit: its new words are read, and what they change is written too."""
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Collection, Mapping
+from functools import cache
 from itertools import pairwise
+from typing import cast
 
 from tiered_memory.engine.snapshot import Snapshot
 from tiered_memory.engine.vectorizer import Vectorizer
 from tiered_memory.entry import Entry, Vectors, Versions
-from tiered_memory.profile.intake import Intake, undone
+from tiered_memory.profile.intake import Intake
 from tiered_memory.profile.known import Telling, is_message, is_note
 from tiered_memory.profile.profile import Profile
 from tiered_memory.records import Tier
@@ -39,43 +41,29 @@ def taken_in(
 ) -> dict[str, Versions]:
     """What follows from the `changed` memories. `befores` has what some of the messages answer."""
     stored, found = snapshot.contents.memories, dict(changed)
-    profile = snapshot.profile.changed(
-        (stored.get(id, ()), own) for id, own in changed.items() if _lasts(own)
-    )
+    lasting = {id: own for id, own in changed.items() if not own or own[-1].tier is not Tier.WORKING}
+    profile = snapshot.profile.changed((stored.get(id, ()), own) for id, own in lasting.items())
+    earlier = {id: old for id in changed for old in snapshot.get(id)[-1:]}
 
-    def get(id: str) -> Versions:
-        return found[id] if id in found else stored.get(id, ())
+    @cache
+    def vector_of(told: Telling) -> Vectors:
+        for old in stored.get(told.entry.id, ())[-1:]:
+            part = told.span if told.mention.noticed else old.parts[0]
+            if old.text == told.entry.text and part in old.parts:
+                return snapshot.vectors(old)[old.parts.index(part)]  # type: ignore[no-any-return]
+        return vectorizer.vector(told.entry, told.mention)
 
-    def vector_of(telling: Telling) -> Vectors:
-        entry, part = telling.entry, telling.span if telling.mention.noticed else None
-        old = stored.get(entry.id, (None,))[-1]
-        if old and old.text == entry.text and (part is None or part in old.parts):
-            return snapshot.vectors(old)[old.parts.index(part) if part else 0]  # type: ignore[no-any-return]
-        return vectorizer.vector(entry, telling.mention)
-
-    for id, versions in changed.items():
-        old = stored.get(id, (None,))[-1]
-        if (
-            old
-            and versions
-            and is_message(old)
-            and versions[-1].mentions is None
-            and old.text != versions[-1].text
-        ):
-            for entry, revised in undone(snapshot.profile, old):
-                found[entry.id] = (*get(entry.id)[:-1], revised) if revised else ()
-                profile.put((entry,), found[entry.id][-1:])
-    ids = unread(profile, snapshot.settings, notes=notes or vectorizer.reads_notes)
-    entries = [get(id)[-1] for id in ids]
-    answered = {**_answered(snapshot, found, list(filter(is_message, entries))), **befores}
     intake = Intake(profile, vectorizer.reader, vector_of)
+    for id, old in earlier.items():
+        if is_message(old) and any(is_unread(new) and new.text != old.text for new in changed[id][-1:]):
+            found |= dict.fromkeys(intake.unsay(id), ())
+    memories = ChainMap(found, cast(dict[str, Versions], stored))
+    ids = unread(profile, snapshot.settings, notes=notes or vectorizer.reads_notes)
+    entries = [memories[id][-1] for id in ids]
+    answered = {**_answered(snapshot, found, list(filter(is_message, entries))), **befores}
     for entry in pacer.paced(sorted(entries, key=lambda entry: (entry.at, entry.seq))):
-        intake.read(entry, answered.get(entry.id, ""), stored.get(entry.id, (None,))[-1])
-    return found | {id: (*get(id)[:-1], entry) for id, entry in intake.changes.entries.items()}
-
-
-def _lasts(versions: Versions) -> bool:
-    return not versions or versions[-1].tier is not Tier.WORKING
+        intake.read(entry, answered.get(entry.id, ""), earlier.get(entry.id))
+    return found | {id: (*memories[id][:-1], e) for id, e in intake.changes.entries.items() if memories[id]}
 
 
 def _answered(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypedDict
 
-from tiered_memory.entry import Hold, Role, Versions
+from tiered_memory.entry import Hold, Mention, Role, Stale, Versions
 from tiered_memory.events import EventKind
 from tiered_memory.filters import Filter
 from tiered_memory.notes import Note
@@ -19,6 +19,8 @@ class Marks(TypedDict, total=False):
     source: str | None
     withheld: bool
     holds: tuple[Hold, ...]
+    stale: tuple[Stale, ...]
+    mentions: tuple[Mention, ...] | None
 
 
 @dataclass(frozen=True)

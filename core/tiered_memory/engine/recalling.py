@@ -34,6 +34,7 @@ class Query:
     session: str | None = None  # a conversation does not see other sessions' scratch
     shared: Sequence[str] = ()  # further scopes, which are only read
     timezone: tzinfo | None = None  # None leaves it to the store
+    in_chat: bool = False  # the text is a user's message, so the reader is in use in any case
     notice: str = ""  # what the model is told of a request to forget
     going: Collection[str] = ()  # and the ids of what that takes
 
@@ -44,7 +45,7 @@ def recall(
 ) -> list[Hit]:
     started, snapshot = (
         time.perf_counter(),
-        engine.known(query.address, snapshot, in_chat=query.session is not None),
+        engine.known(query.address, snapshot, in_chat=query.in_chat),
     )
     matches = search.best(*prepare(engine, snapshot, query), k)
     uses = _count_uses(engine, snapshot, matches, started) if count_use else {}
@@ -58,7 +59,7 @@ def context(
     """A caller that has just read the scope gives its `snapshot`, which saves a request to a server."""
     started, snapshot = (
         time.perf_counter(),
-        engine.known(query.address, snapshot, in_chat=query.session is not None),
+        engine.known(query.address, snapshot, in_chat=query.in_chat),
     )
     block, _ = search.fit(*prepare(engine, snapshot, query), budget, engine.options.count_tokens)
     block = _limited(block, k, budget)
@@ -132,7 +133,7 @@ def _search(engine: Engine, snapshot: Snapshot, query: Query) -> Search:
 
 
 def _knows_subjects(engine: Engine, snapshot: Snapshot, query: Query) -> bool:
-    has_chat = engine.settings.notice_facts and (query.session is not None or bool(snapshot.profile.chat))
+    has_chat = engine.settings.notice_facts and (query.in_chat or bool(snapshot.profile.chat))
     return has_chat or reads_notes(engine.options.embedder, engine.options.reader)
 
 
@@ -174,7 +175,9 @@ def _scratch(snapshot: Snapshot, query: Query) -> list[Entry]:
     return [
         e
         for e in found
-        if query.filter.matches(e) and (query.session is None or e.session in (None, query.session))
+        if query.filter.matches(e)
+        and (query.session is None or e.session in (None, query.session))
+        and not snapshot.profile.is_outdated(e, e.text, FOREVER if query.as_of is None else query.as_of)
     ]
 
 

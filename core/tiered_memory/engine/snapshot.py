@@ -17,6 +17,7 @@ from tiered_memory.profile.profile import Profile
 from tiered_memory.recall.index import ScopeIndex
 from tiered_memory.records import Tier
 from tiered_memory.settings import Settings
+from tiered_memory.threads import once
 from tiered_memory.tiers.rules import is_expired
 
 _AS_IT_HAPPENED: Final = 5_000_000  # microseconds between `at` and the write, within which the clock gave it
@@ -53,9 +54,9 @@ class Snapshot:
             self._index.append(self.searchable(self.contents).index)
         return self._index[0]
 
-    @property
+    @once
     def profile(self) -> Profile:
-        return self.contents.profile
+        return self.contents.profile_without(tuple(self.expired()))
 
     @property
     def is_empty(self) -> bool:

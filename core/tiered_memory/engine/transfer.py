@@ -22,6 +22,7 @@ from tiered_memory.engine.operations import Merge
 from tiered_memory.entry import Address, Entry, Hold, Mention, Role, Stale, Versions, to_datetime, to_micros
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.notes import BeforeWrite, Episode, Note, screen, screen_episode, without_none
+from tiered_memory.profile.known import tellings_in
 from tiered_memory.records import Tier, Whose
 from tiered_memory.store import format_1
 from tiered_memory.store.control import FORMAT
@@ -81,6 +82,7 @@ class _Header(BaseModel):
 
 class _Line(_Version, _Header):
     history: list[_Version]
+    facts: object = None  # for people to read: it follows from the mentions
 
 
 def export(engine: Engine, file: File, scope: Whose) -> int:
@@ -98,7 +100,7 @@ def _write(engine: Engine, file: File, addresses: list[Address]) -> int:
     with _writable(file) as output:
         for address in addresses:
             named = {} if address.namespace == engine.options.namespace else {"namespace": address.namespace}
-            memories = sorted(engine.snapshot(address).memories(), key=lambda versions: versions[-1].seq)
+            memories = sorted(engine.snapshot(address).memories(), key=lambda own: (own[-1].seq, own[-1].id))
             for versions in pacer.paced(memories):
                 output.write(as_line(versions, address.scope, **named))
             count += len(memories)
@@ -107,7 +109,11 @@ def _write(engine: Engine, file: File, addresses: list[Address]) -> int:
 
 def as_line(versions: Versions, scope: str | None, **named: str | None) -> str:
     *history, current = versions
-    line = {"format": FORMAT, **named, "scope": scope, "id": current.id, **_fields(current)}
+    line: dict[str, Any] = {"format": FORMAT, **named, "scope": scope, "id": current.id, **_fields(current)}
+    for told in tellings_in(current) if current.mentions else ():
+        until = told.mention.until and to_datetime(told.mention.until).isoformat()
+        fact = dict(id=told.fact, text=told.text, kind=told.said.kind, topic=told.topic, until=until)
+        line.setdefault("facts", []).append(fact | {"ended": bool(told.ended)})
     text = json.dumps(line | {"history": list(map(_fields, history))}, ensure_ascii=False)
     # A lone surrogate, which metadata may hold, becomes its JSON escape.
     return text.translate(_LINE_BREAKS).encode(errors="backslashreplace").decode() + "\n"

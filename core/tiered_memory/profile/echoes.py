@@ -1,10 +1,14 @@
 """Telling whether a text repeats a fact's own words, as a reply or a tool's result often does."""
 
 import math
-from collections.abc import Set
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Set
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from tiered_memory.profile.known import Telling
+from tiered_memory.entry import Entry
+from tiered_memory.profile.known import Telling, facts_in, tellings_in
+from tiered_memory.profile.removal import Take, cut
 from tiered_memory.text.terms import terms_of
 
 _ENOUGH = 0.6  # of the words of a value that has no key
@@ -22,19 +26,44 @@ class Value(NamedTuple):
         return len(self.terms & found) >= self.least and (not self.context or bool(self.context & found))
 
 
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One fact in a version of a memory or, with no `fact`, all its other words."""
+
+    entry: Entry
+    text: str
+    terms: frozenset[str]
+    fact: str | None
+
+
+class Parts:
+    """The parts of some versions, `filed` by each of their terms, by their fact and by their source."""
+
+    def __init__(self, versions: Iterable[Entry]) -> None:
+        self.filed: dict[str | None, list[Part]] = defaultdict(list)
+        for entry in versions:
+            others = cut((entry,), Take(entry.id, frozenset(facts_in(entry))))
+            texts = [*((t.text, t.fact) for t in tellings_in(entry)), *((e.text, None) for e in others)]
+            for part in (Part(entry, text, terms_of(text), fact) for text, fact in texts):
+                for key in {*part.terms, part.fact, entry.source}:
+                    self.filed[key].append(part)
+
+    def sharing(self, told: Telling) -> list[tuple[Part, bool]]:
+        """Those with some of a fact's words, the most first, and whether each repeats it."""
+        values, terms = values_of(told), terms_of(told.text) if told.said.kind == "fact" else ()
+        shared = Counter(part for term in terms for part in self.filed.get(term, ()))
+        order = sorted(shared, key=lambda part: (-shared[part], -part.entry.seq, part.text))
+        return [(part, is_repeated(values, part.terms)) for part in order]
+
+
 def values_of(telling: Telling, spent: frozenset[str] = frozenset()) -> list[Value]:
     """What would give it away. The `spent` terms are also in what took its place, so they do not."""
     said, own = telling.said, terms_of(telling.text)
     keys = [terms_of(key) - spent for key in said.keys or filter(None, [said.name])]
     values = [Value(key, len(key), frozenset() if _is_telling(key) else own - key) for key in keys if key]
-    return values or changed_value(own, spent)
-
-
-def changed_value(before: frozenset[str], after: frozenset[str]) -> list[Value]:
-    """The terms that only the old text has."""
-    lost = before - after
-    least = max(math.ceil(_ENOUGH * len(lost)), min(len(lost), 2 - bool(before & after)))
-    return [Value(lost, least, before & after)] if lost else []
+    lost, kept = own - spent, own & spent
+    least = max(math.ceil(_ENOUGH * len(lost)), min(len(lost), 2 - bool(kept)))
+    return values or ([Value(lost, least, kept)] if lost else [])
 
 
 def is_repeated(values: list[Value], found: Set[str]) -> bool:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from tiered_memory.entry import FOREVER, Entry, Kind, Mention, Span, Stale, Statement
 from tiered_memory.reading.reader import SURE
 from tiered_memory.reading.subjects import TOPIC_OF
 from tiered_memory.records import Origin, Tier
+from tiered_memory.text.terms import terms_of
 from tiered_memory.threads import once
 
 _FOR_NOTES = (Tier.SEMANTIC, Tier.PROCEDURAL)
@@ -31,7 +33,7 @@ def is_note(entry: Entry) -> bool:
     return not is_turn and (entry.pinned or entry.tier in _FOR_NOTES)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Telling:
     """A mention, with the memory that holds it."""
 
@@ -41,6 +43,10 @@ class Telling:
     @property
     def said(self) -> Statement:
         return self.mention.said
+
+    @property
+    def fact(self) -> str:
+        return self.mention.fact
 
     @property
     def span(self) -> Span:
@@ -72,18 +78,25 @@ class Telling:
     def topic(self) -> str:
         return TOPIC_OF.get(self.subject, "other")
 
-    @property
+    @once
+    def keys(self) -> frozenset[str]:
+        return terms_of(" ".join((*self.said.keys, self.said.name)))
+
+    @once
     def ended(self) -> Stale | None:
         start, end = self.span
         return next((stale for stale in self.entry.stale if stale.start < end and start < stale.end), None)
 
     @property
     def is_corrected(self) -> bool:
-        return (ended := self.ended) is not None and ended.by == self.mention.fact
+        return (ended := self.ended) is not None and ended.by == self.fact
 
     @property
     def is_the_applications(self) -> bool:
         return not self.mention.noticed and self.entry.origin == "application"
+
+    def but(self, **fields: Any) -> "Telling":
+        return Telling(self.entry, self.mention._replace(**fields))
 
     def holds(self, at: int = FOREVER) -> bool:
         """Whether it had been said by then, and not ended or withheld."""
@@ -98,6 +111,10 @@ def tellings_in(entry: Entry) -> Iterator[Telling]:
     if not entry.mentions and (entry.pinned or is_note(entry)):
         said = Statement(0, len(entry.text), added_as(entry) or "fact")
         yield Telling(entry, Mention(said, entry.id, noticed=False))
+
+
+def facts_in(entry: Entry) -> set[str]:
+    return {telling.fact for telling in tellings_in(entry)}
 
 
 @dataclass(eq=False)
@@ -135,8 +152,11 @@ class Known:
     @once
     def until(self) -> int | None:
         """When it is over by itself, as it was last told."""
-        told = [telling for telling in self.holding or self.tellings if not telling.entry.by_model]
-        return told[-1].mention.until if told else None
+        return None if self.is_pinned else (self.holding or self.tellings)[-1].mention.until
+
+    def standing(self, at: int = FOREVER) -> list[Telling]:
+        """Those that had not ended by then. What is withheld counts, since it may be restored."""
+        return [told for told in self.tellings if not told.ended or told.ended.since > at]
 
     def is_current(self, now: int) -> bool:
         return bool(self.holding) and (self.until is None or now < self.until)
@@ -144,4 +164,10 @@ class Known:
 
 def _precedence(telling: Telling) -> tuple[object, ...]:
     entry = telling.entry
-    return not entry.withheld, not entry.by_model, not telling.mention.noticed, telling.order
+    return (
+        not entry.withheld,
+        not telling.is_corrected,
+        not entry.by_model,
+        not telling.mention.noticed,
+        telling.order,
+    )

@@ -1,11 +1,10 @@
 """One scope's facts, each with its mentions, its history and its state."""
 
-import copy
 from collections.abc import Iterable, Set
 from typing import NamedTuple
 
-from tiered_memory.entry import FOREVER, Entry, Span, Versions
-from tiered_memory.profile.echoes import Value, changed_value, values_of
+from tiered_memory.entry import FOREVER, Entry, Mention, Span, Statement, Versions
+from tiered_memory.profile.echoes import Value, values_of
 from tiered_memory.profile.known import Known, Telling, is_message, is_note, tellings_in
 from tiered_memory.records import Tier
 from tiered_memory.settings import Settings
@@ -25,7 +24,7 @@ class OldValue(NamedTuple):
 
 
 class Profile:
-    """It follows from what is stored, with no model. It never changes, except as a `draft`."""
+    """It follows from what is stored, with no model. It never changes once it is handed on."""
 
     def __init__(self) -> None:
         self.facts: dict[str, Known] = {}
@@ -39,18 +38,11 @@ class Profile:
         self._old: dict[str, tuple[OldValue, ...]] = {}  # by a word that an echo must or may have
 
     def changed(self, changes: Iterable[tuple[Versions, Versions]]) -> "Profile":
-        """Each change is a memory as it was, and as it is."""
-        profile = self.draft()
+        """A copy, which its maker may `put` to. Each change is a memory as it was, and as it is."""
+        profile = Profile()
+        vars(profile).update((name, dict(getattr(self, name))) for name in vars(profile).copy())
         for before, after in changes:
             profile.put(before, after)
-        return profile
-
-    def draft(self) -> "Profile":
-        """A copy that its maker may `put` to, until it hands it on."""
-        profile = copy.copy(self)
-        profile.__dict__ = {
-            name: dict(table) for name, table in vars(self).items() if isinstance(table, dict)
-        }
         return profile
 
     def put(self, before: Versions, after: Versions) -> None:
@@ -88,39 +80,45 @@ class Profile:
                 found.append((rule.is_pinned, rule.shown if rule.shown in holding else holding[-1]))
         return [telling for _, telling in sorted(found, key=lambda p: (p[0], p[1].order), reverse=True)]
 
-    def ended_by(self, id: str) -> tuple[Telling, ...]:
-        return self._ended.get(id, ())
-
     def replaced(self, fact: Known) -> Telling | None:
         """The value that it took the place of."""
-        older = (telling for telling in self.ended_by(fact.id) if not telling.entry.withheld)
+        older = (telling for telling in self._ended.get(fact.id, ()) if not telling.entry.withheld)
         return max(older, key=lambda telling: telling.order, default=None)
 
     def newer(self, id: str, at: int = FOREVER) -> list[Telling]:
         """What may have replaced a fact by then, and the last in the line of those that may have since."""
         found: dict[str, Telling] = {}
-        for doubter in self._doubted.get(id, ())[-2:]:
+        for doubter in self._doubters(id, at, 2):
             line = self._line_from(doubter, at)
-            found |= {telling.mention.fact: telling for telling in (line[:1] + line[-1:])}
+            found |= {telling.fact: telling for telling in (line[:1] + line[-1:])}
         found.pop(id, None)
         return list(found.values())
 
     def aliases(self, terms: Set[str]) -> set[str]:
         """Other words for the people, pets and projects among these: "Eva" for "sister", and back."""
-        found: set[str] = set()
-        for term in self._named.keys() & terms:
-            for telling in self._named[term]:
-                role, name = terms_of(telling.said.role), terms_of(telling.said.name)
-                if telling.holds() and (role <= terms or term in name):
-                    found |= role | name
-        return found - terms
+        return {term for pair in self._names(terms) for term in terms_of(" ".join(pair))} - terms
+
+    def rewordings(self, topic: str) -> list[str]:
+        """The topic, and the same with a name for its role, or with a role that only that name has."""
+        found, plain = [], topic.lower()
+        for role, name in self._names(terms_of(topic)):
+            is_sole = len({other for _, other in self._names(terms_of(role))}) == 1
+            found += [plain.replace(role.lower(), name), *[plain.replace(name.lower(), role)] * is_sole]
+        return [topic, *dict.fromkeys(each for each in found if each != plain)]
+
+    def _names(self, terms: Set[str]) -> list[tuple[str, str]]:
+        told = (t for term in self._named.keys() & terms for t in self._named[term] if t.holds())
+        pairs = {(telling.said.role, telling.said.name) for telling in told}
+        return sorted(
+            (role, name) for role, name in pairs if terms_of(role) <= terms or terms_of(name) & terms
+        )
 
     def is_outdated(self, entry: Entry, text: str, at: int) -> bool:
         """Whether words from a chat repeat a value that had ended by then.
 
         The user may still speak of a town that they have left, but not of one that they never lived in.
         """
-        if not self._old:
+        if not self._old or not entry.voice or is_note(entry):
             return False
         found = terms_of(text)
         return any(
@@ -132,15 +130,22 @@ class Profile:
             for old in self._old[term]
         )
 
+    def _doubters(self, id: str, at: int, most: int) -> list[Telling]:
+        """The latest, each of another fact."""
+        found: dict[str, Telling] = {}
+        for told in reversed(self._doubted.get(id, ())):
+            if len(found) < most and told.at <= at and not told.entry.withheld:
+                found.setdefault(told.fact, told)
+        return list(found.values())
+
     def _line_from(self, telling: Telling, at: int) -> list[Telling]:
         """The values that hold, from this one on. Each step is to a later one, so the line ends."""
         line: list[Telling] = []
         while telling.at <= at:
             if telling.holds(at):
                 line.append(telling)
-            id, ended = telling.mention.fact, telling.ended
-            successor = self.facts.get(ended.by or "") if ended else None
-            later = (successor.shown,) if successor else self._doubted.get(id, ())[-1:]
+            successor = self.facts.get(telling.ended.by or "") if telling.ended else None
+            later = [successor.shown] if successor else self._doubters(telling.fact, at, 1)
             if not later or later[0].order <= telling.order:
                 break
             telling = later[0]
@@ -153,9 +158,8 @@ class Profile:
         if entry.mentions is None and (is_message(entry) or is_note(entry)):
             (self.unread_messages if is_message(entry) else self.unread_notes)[entry.id] = None
         for telling in tellings_in(entry):
-            id = telling.mention.fact
-            others = self.facts[id].tellings if id in self.facts else ()
-            self._set(id, _in_order(others, telling))
+            others = self.facts[telling.fact].tellings if telling.fact in self.facts else ()
+            self._set(telling.fact, _in_order(others, telling))
             for table, key in self._filing(telling):
                 table[key] = _in_order(table.get(key, ()), telling)
         for old in _old_values(versions):
@@ -167,7 +171,7 @@ class Profile:
         for listing in self.chat, self.unread_messages, self.unread_notes:
             listing.pop(entry.id, None)
         for telling in tellings_in(entry):
-            if fact := self.facts.get(telling.mention.fact):
+            if fact := self.facts.get(telling.fact):
                 self._set(fact.id, tuple(each for each in fact.tellings if each.entry.id != entry.id))
             for table, key in self._filing(telling):
                 if left := tuple(each for each in table.pop(key, ()) if each.entry.id != entry.id):
@@ -186,7 +190,7 @@ class Profile:
 
     def _filing(self, telling: Telling) -> list[tuple[dict[str, tuple[Telling, ...]], str]]:
         said, places = telling.said, [(self._doubted, id) for id in telling.mention.doubts]
-        if telling.entry.stale and (ended := telling.ended) and ended.by:
+        if (ended := telling.ended) and ended.by:
             places.append((self._ended, ended.by))
         if said.role and said.name:
             places += [(self._named, term) for term in terms_of(f"{said.role} {said.name}")]
@@ -221,9 +225,13 @@ def _old_values(versions: Versions) -> list[OldValue]:
     for telling in tellings_in(entry) if entry.stale else ():
         if (ended := telling.ended) and telling.said.kind == "fact":
             values, was_wrong = values_of(telling, frozenset(ended.kept)), telling.is_corrected
-            echoed = telling.at, FOREVER if was_wrong else ended.since
+            echoed = (-FOREVER, FOREVER) if was_wrong else (telling.at, ended.since)
             found += [OldValue(each, entry.id, ended.since, echoed, was_wrong) for each in values]
     for past in versions[-1 - _PAST_VERSIONS : -1]:
-        values = changed_value(terms_of(past.text), terms_of(entry.text)) if len(past.spans) == 1 else []
-        found += [OldValue(each, entry.id, entry.valid_from) for each in values]
+        if len(past.spans) == 1:
+            whole = Telling(past, Mention(Statement(0, len(past.text)), past.id))
+            values = values_of(
+                next(tellings_in(past), whole) if is_note(past) else whole, terms_of(entry.text)
+            )
+            found += [OldValue(each, entry.id, entry.valid_from) for each in values]
     return found

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Final, get_args
+from typing import Final
 
-from tiered_memory.entry import Kind, Statement
+from tiered_memory.arguments import Check
 from tiered_memory.errors import InvalidInputError, ModelError
 from tiered_memory.reading.reader import Comparison, Needs, Reader, Reading
 from tiered_memory.reading.trained import TrainedReader
 from tiered_memory.threads import Latest, unforked
 
 _READINGS: Final = 256
+_MOST_DAYS: Final = 100_000
+_reading: Final = Check[Reading](Reading)
 
 
 class CheckedReader:
@@ -42,16 +44,16 @@ class CheckedReader:
 
     def subjects(self, note: str) -> Mapping[str, float]:
         with _named_failure():
-            return dict(self._reader.subjects(note))
+            return {subject: float(chance) for subject, chance in self._reader.subjects(note).items()}
 
     def _read(self, message: str, before: str) -> Reading:
         with _named_failure():
-            reading, done = tuple(sorted(Statement(*said) for said in self._reader.read(message, before))), 0
-            for said in reading:
-                if not done <= said.start < said.end <= len(message) or said.kind not in get_args(Kind):
-                    raise ValueError(
-                        "a statement lies outside its message, overlaps another or has no known kind"
-                    )
+            given, done = tuple(self._reader.read(message, before)), 0
+            for said in (reading := tuple(sorted(_reading("read", given)))):
+                if not done <= said.start < said.end <= len(message):
+                    raise ValueError("a statement lies outside its message, or overlaps another")
+                if not (0 <= said.confidence <= 1 and 0 <= (said.days or 0) <= _MOST_DAYS):
+                    raise ValueError("a statement's confidence or its days are out of range")
                 done = said.end
             return reading
 

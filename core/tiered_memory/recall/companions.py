@@ -102,7 +102,7 @@ class Companions:
         )
 
     def _echoes(self, entry: Entry, text: str) -> bool:
-        return entry.voice is not None and any(p.is_outdated(entry, text, self._at) for p in self._profiles)
+        return any(p.is_outdated(entry, text, self._at) for p in self._profiles)
 
     def _newer(self, match: Match) -> list[Match]:
         told = match.facts or (t for t in tellings_in(match.entry) if overlap(t.span, match.span))

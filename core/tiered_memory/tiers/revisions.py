@@ -7,9 +7,10 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, Final
 
-from tiered_memory.entry import MICROSECOND, Entry, Versions, digest, to_micros, utc_offset
+from tiered_memory.entry import FOREVER, MICROSECOND, Entry, Versions, digest, to_micros, utc_offset
 from tiered_memory.errors import InvalidInputError
 from tiered_memory.notes import Note, without_none
+from tiered_memory.profile.known import is_message
 from tiered_memory.records import Tier
 from tiered_memory.settings import Settings
 from tiered_memory.tiers.rules import height, moved
@@ -49,6 +50,8 @@ def remembered(
     if held.text.strip() == note.text.strip():
         changes |= dict(text=held.text, at=max(held.at, fresh.at), valid_from=min(held.valid_from, start))
         written = _reread(held, replace(held, **changes, reinforcements=held.reinforcements + 1))
+        if fresh.at > held.at and (written.by_model or is_message(written)):  # it is true again, as of now
+            written = replace(written, stale=(), mentions=None)
         versions = _without(versions, held)
     else:
         changes |= dict(at=fresh.at, offset=fresh.offset, seq=fresh.seq, valid_from=start)
@@ -82,7 +85,10 @@ def updated(versions: Versions, given: Mapping[str, Any], seq: int, now: int, se
     changes = _changes(given, now)
     if changes.get("text", current.text) != current.text:
         start = max(changes.get("at", now), current.valid_from)
-        written = _successor(current, changes | {"seq": seq, "valid_from": start, **_OWN_WORDS})
+        source = current.source or (current.id if current.by_model else None)  # so that it stays a chat's
+        written = _successor(
+            current, changes | {"seq": seq, "valid_from": start, "source": source, **_OWN_WORDS}
+        )
     else:
         if "at" in changes:  # but it stays the current version
             changes["valid_from"] = max([changes["at"], *(past.valid_from + 1 for past in versions[-2:-1])])
@@ -136,6 +142,8 @@ def _place(versions: Versions, version: Entry) -> int:
 
 
 def _with(versions: Versions, version: Entry) -> Versions:
+    """Words that were due to be deleted go now, since only a current version can expire."""
+    versions = versions if version.holds else tuple(v for v in versions if v.held_until == FOREVER)
     place = _place(versions, version)
     return (*versions[:place], version, *versions[place:])
 

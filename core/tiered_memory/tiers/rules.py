@@ -47,7 +47,7 @@ def moved(versions: Versions, tier: Tier, now: int, settings: Settings) -> Versi
 
 
 def _soonest(entry: Entry, stay_ends_at: int | None) -> int | None:
-    ends = (stay_ends_at, entry.ttl_ends_at, *(hold.until for hold in entry.holds))
+    ends = (stay_ends_at, entry.ttl_ends_at, entry.held_until)
     return min((end for end in ends if end is not None and end < FOREVER), default=None)
 
 

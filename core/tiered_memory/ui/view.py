@@ -104,8 +104,8 @@ class View:
     def explain(self, message: str, budget: int, zone: tzinfo | None) -> Explanation:
         return self.store.explain(message, scope=self.scope, origin=self.origin, budget=budget, timezone=zone)
 
-    def add(self, text: str, kind: FactKind, id: str | None = None) -> None:
-        facts.add(self.engine, self.address, self._safe(text), kind, id)
+    def add(self, text: str, kind: FactKind) -> None:
+        facts.add(self.engine, self.address, self._safe(text), kind)
 
     def may_correct(self, entry: Entry) -> bool:
         """A user who could reword a reply could make the assistant seem to have promised anything."""
@@ -115,10 +115,7 @@ class View:
         entry, _ = self.find(id)
         if not self.may_correct(entry):
             raise InvalidInputError("It cannot be reworded.")
-        if entry.id == id and entry.by_model and not entry.source:  # `update` would make it the application's
-            self.add(text, "fact", id)
-        else:
-            self.store.update(id, scope=self.scope, text=self._safe(text) if entry.origin == "chat" else text)
+        self.store.update(id, scope=self.scope, text=self._safe(text) if entry.origin == "chat" else text)
 
     def end(self, id: str) -> None:
         self.engine.commit(
