@@ -9,7 +9,7 @@ from llama_index_tiered_memory import internals, turns
 from llama_index_tiered_memory.retriever import trace
 from llama_index_tiered_memory.turns import FORMAT
 from tiered_memory.conversation.binding import Binding
-from tiered_memory.conversation.history import Costs, first_kept
+from tiered_memory.conversation.history import cost, first_kept
 from tiered_memory.conversation.observations import without_recalls
 from tiered_memory.conversation.open_turn import OpenTurn
 from tiered_memory.conversation.placement import ending, without_old_blocks, without_thinking
@@ -27,7 +27,7 @@ class Chat:
 
     def __init__(self, binding: Binding) -> None:
         self.conversation, self._config = binding.conversation(), binding.config
-        self._count, self._costs = binding.store.count_tokens, Costs(binding.store.count_tokens)
+        self._count = binding.store.count_tokens
         self._start()
 
     def _start(self) -> None:
@@ -179,7 +179,7 @@ class Chat:
     def _cost(self, messages: Sequence[Said]) -> int:
         """Unlike LlamaIndex's own count, this takes in the arguments of tool calls."""
         texts = (turns.with_calls(said.raw) if said.raw else said.text for said in messages)
-        return self._costs.total(map(internals.escaped, texts), self._config.history_budget)
+        return cost(map(internals.escaped, texts), self._config.history_budget, self._count)
 
 
 def _escaped(messages: Sequence[ChatMessage]) -> list[ChatMessage]:

@@ -28,16 +28,8 @@ else:
     def __getattr__(name: str) -> object:
         # On demand, so that the command line's help does not wait for Chroma to load.
         if name in __all__:
-            for room in (
-                "errors",
-                "records",
-                "events",
-                "notes",
-                "settings",
-                "reading.reader",
-                "reading.trained",
-                "memory",
-            ):
+            light = "errors", "records", "events", "notes", "settings", "reading.reader", "reading.trained"
+            for room in *light, "memory":
                 if hasattr(module := import_module(f"{__name__}.{room}"), name):
                     return getattr(module, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -91,9 +91,9 @@ def test_facts_that_differ_both_stay(memory, pair):
 
 
 def test_of_two_facts_in_the_same_words_the_newest_wins(memory):
-    memory.remember("The user really loves jazz.", at="2025-05-01")
+    memory.remember("user likes Jazz!", at="2025-05-01")
     memory.remember("User likes jazz.", at="2025-01-01")
-    assert texts(memory.recall("User likes jazz.")) == ["The user really loves jazz."]
+    assert texts(memory.recall("User likes jazz.")) == ["user likes Jazz!"]
 
 
 def test_the_same_event_on_different_days_stays_several(memory):

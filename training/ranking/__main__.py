@@ -35,10 +35,9 @@ SEARCHED = {
     ("least", "need"): ((0.003, 0.01, 0.03), (*EVERYDAY, "notes")),
     ("least", "asked"): ((2.0, 3.0, 5.0), ("everyday", "looked up")),
 }
-# These are set by hand: enough to make the first shortlists, and the distances within which memories repeat.
+# These are set by hand: enough to make the first shortlists.
 START = {
     "reading": {"weak_pair": 0.3},
-    "repeats": {"alike": 0.3, "very_alike": 0.18, "swap": 0.3, "crowd_alike": 0.26},
     "glance": {"meaning": 1, "words": 1, "speaker": 1, "in_period": 1, "assistant": -1},
 }
 FULL_BUDGET = 0.1  # the evidence that filling the whole budget must gain, to be worth it

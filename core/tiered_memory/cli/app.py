@@ -57,24 +57,9 @@ def _spread(command: Callable[..., None]) -> Callable[..., None]:
 
 
 for command in (
-    memories.remember,
-    memories.recall,
-    memories.profile,
-    memories.list_,
-    memories.history,
-    memories.forget,
-    memories.forget_about,
-    memories.clear,
-    upkeep.erase,
-    upkeep.stats,
-    upkeep.consolidate,
-    upkeep.compact,
-    upkeep.export,
-    upkeep.import_,
-    upkeep.reembed,
-    upkeep.download,
-    serving.serve,
-    serving.mcp,
-    page.ui,
+    *(memories.remember, memories.recall, memories.profile, memories.list_, memories.history),
+    *(memories.forget, memories.forget_about, memories.clear, upkeep.erase),
+    *(upkeep.stats, upkeep.consolidate, upkeep.compact, upkeep.export, upkeep.import_),
+    *(upkeep.reembed, upkeep.download, serving.serve, serving.mcp, page.ui),
 ):
     app.command(command.__name__.rstrip("_").replace("_", "-"))(_spread(command))

@@ -122,8 +122,6 @@ def profile(
     as_json: options.Json = False,
 ) -> None:
     """Show what is known of a user now: facts and standing instructions."""
-    from tiered_memory.display import tables
-
     with store.open() as memory:
         facts = memory.profile(scope=scope, topic=topic)
         if not facts and (hint := options.scope_hint(memory, scope)):
@@ -190,8 +188,6 @@ def forget_about(
     as_json: options.Json = False,
 ) -> None:
     """Delete the exchanges and memories about a topic. Shows them and asks first."""
-    from tiered_memory.display import tables
-
     with store.open() as memory:
         about = partial(memory.forget_about, topic, scope=scope)
         found = about(dry_run=dry_run or not yes)

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Final
-from weakref import WeakKeyDictionary
 from zlib import crc32
 
 from tiered_memory.conversation.options import ConversationConfig
@@ -13,7 +12,7 @@ from tiered_memory.conversation.text import CUT
 from tiered_memory.conversation.turns import Said, Turn
 from tiered_memory.engine import Engine
 from tiered_memory.entry import Entry
-from tiered_memory.models.tokens import TokenCounter, is_estimate
+from tiered_memory.models.tokens import TokenCounter
 from tiered_memory.reading import secrets
 
 MESSAGE_TOKENS: Final = 4  # what a chat format adds to each message
@@ -23,34 +22,12 @@ _LEAST_READ: Final = 256  # messages
 _LEAST_CLIPPED: Final = 200  # tokens; less of a long turn is of no use
 _CHARACTERS_A_TOKEN: Final = 8
 _MOST_CHARACTERS_A_TOKEN: Final = 64  # a text with more is too long, without being counted
-_MOST_COUNTS: Final = 100_000
 
 
-class Costs:
-    """What messages cost in a history. Every call walks the same turns, so each text is counted once."""
-
-    def __init__(self, count_tokens: TokenCounter) -> None:
-        self._count_tokens, self._are_estimates = count_tokens, True
-        self._counted: dict[int, int] = {}  # by the text's hash, so that a deleted text is not held on to
-
-    def count(self, text: str) -> int:
-        return self._count_tokens(text) + MESSAGE_TOKENS
-
-    def total(self, texts: Iterable[str], budget: int) -> int:
-        """Exact, unless it is over the budget."""
-        if len(self._counted) >= _MOST_COUNTS or self._are_estimates:
-            self._counted, self._are_estimates = {}, is_estimate(self._count_tokens)
-        total, counted = 0, self._counted
-        for text in texts:
-            if len(text) > budget * _MOST_CHARACTERS_A_TOKEN:
-                return budget + 1
-            if hash(text) not in counted:
-                counted[hash(text)] = self.count(text)
-            total += counted[hash(text)]
-        return total
-
-
-_costs: Final[WeakKeyDictionary[Engine, Costs]] = WeakKeyDictionary()
+def cost(texts: Iterable[str], budget: int, count: TokenCounter) -> int:
+    """Of messages in a history. Exact, unless it is over the budget."""
+    longest = budget * _MOST_CHARACTERS_A_TOKEN
+    return sum(MESSAGE_TOKENS + (count(text) if len(text) <= longest else budget) for text in texts)
 
 
 class Transcript:
@@ -62,9 +39,7 @@ class Transcript:
         self.engine, self.session, self.config = engine, session, config
         self.address = engine.address(scope)
         self.key, self.snapshot = (self.address, session), engine.snapshot(self.address, fresh=fresh)
-        self.going: Collection[
-            str
-        ] = ()  # what the request in hand is about to take, which counts as withheld
+        self.going: Collection[str] = ()  # what the request in hand will take, which counts as withheld
         if fresh:
             self.snapshot = engine.known(self.address, self.snapshot, in_chat=True)
 
@@ -97,12 +72,11 @@ class Transcript:
 
     def recent(self, without: Collection[str] = ()) -> list[Turn]:
         """Whole turns within `history_budget`. If even the last is too long, the start of it."""
-        budget = self.config.history_budget
+        budget, count = self.config.history_budget, self.engine.options.count_tokens
         turns = [turn for turn in self.turns if not any(id in without for id in turn.ids)]
-        prices = _costs.setdefault(self.engine, Costs(self.engine.options.count_tokens))
-        costs = [prices.total((said.text for said in turn.pair()), budget) for turn in turns]
+        costs = [cost((said.text for said in turn.pair()), budget, count) for turn in turns]
         if turns and costs[-1] > budget >= _LEAST_CLIPPED:
-            return _clipped(turns[-1], budget, prices.count)
+            return _clipped(turns[-1], budget, lambda text: count(text) + MESSAGE_TOKENS)
         return turns[first_kept(costs, budget) :]
 
     def among(self, texts: Iterable[str]) -> list[str]:
@@ -170,8 +144,8 @@ def first_kept(costs: Sequence[int], budget: int) -> int:
     many turns in one step. Replaying that from the first turn gives every worker the same answer.
     """
     start = total = 0
-    for last, cost in enumerate(costs):
-        total += cost
+    for last, tokens in enumerate(costs):
+        total += tokens
         if total > budget:
             while start < last and total > budget * _KEPT_BY_A_STEP:
                 total -= costs[start]

@@ -22,10 +22,8 @@ _LOOK_BACK = 8  # memories of a session, among which is the one that a new messa
 def unread(profile: Profile, settings: Settings, *, notes: bool) -> list[str]:
     """The memories that are due to be read. `notes` says whether those are, even in a scope with no chat."""
     has_chat = bool(profile.chat) and settings.notice_facts
-    return [
-        *(profile.unread_messages if has_chat else ()),
-        *(profile.unread_notes if notes or has_chat else ()),
-    ]
+    messages = profile.unread_messages if has_chat else ()
+    return [*messages, *(profile.unread_notes if notes or has_chat else ())]
 
 
 def is_unread(entry: Entry) -> bool:
@@ -80,9 +78,7 @@ def _answered(
             sessions[versions[-1].session][id] = versions[-1]
     found = {}
     for entries in sessions.values():
-        spoken = (
-            entry for entry in entries.values() if entry.voice in ("user", "assistant") and not entry.source
-        )
+        spoken = (e for e in entries.values() if e.voice in ("user", "assistant") and not e.source)
         for before, entry in pairwise(sorted(spoken, key=lambda entry: (entry.at, entry.seq))):
             if before.speaker != entry.speaker and not before.withheld and before.archived == entry.archived:
                 found[entry.id] = before.text

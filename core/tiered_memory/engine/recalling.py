@@ -43,10 +43,7 @@ class Query:
 def recall(
     engine: Engine, query: Query, k: int, *, count_use: bool = True, snapshot: Snapshot | None = None
 ) -> list[Hit]:
-    started, snapshot = (
-        time.perf_counter(),
-        engine.known(query.address, snapshot, in_chat=query.in_chat),
-    )
+    started, snapshot = time.perf_counter(), engine.known(query.address, snapshot, in_chat=query.in_chat)
     matches = search.best(*prepare(engine, snapshot, query), k)
     uses = _count_uses(engine, snapshot, matches, started) if count_use else {}
     return Hits(_hits(matches, query.address.scope, uses), scope_is_empty=snapshot.is_empty and not matches)
@@ -57,10 +54,7 @@ def context(
     engine: Engine, query: Query, budget: int, k: int | None, snapshot: Snapshot | None = None
 ) -> Context:
     """A caller that has just read the scope gives its `snapshot`, which saves a request to a server."""
-    started, snapshot = (
-        time.perf_counter(),
-        engine.known(query.address, snapshot, in_chat=query.in_chat),
-    )
+    started, snapshot = time.perf_counter(), engine.known(query.address, snapshot, in_chat=query.in_chat)
     block, _ = search.fit(*prepare(engine, snapshot, query), budget, engine.options.count_tokens)
     block = _limited(block, k, budget)
     uses = _count_uses(engine, snapshot, block.matches, started, block.tokens)
@@ -72,21 +66,14 @@ def explain(engine: Engine, query: Query, budget: int, k: int | None) -> Explana
     snapshot, scope = engine.known(query.address), query.address.scope
     block, selection = search.fit(*prepare(engine, snapshot, query), budget, engine.options.count_tokens)
     block = _limited(block, k, budget)
-    misses = [
-        Miss(**_fields(match, scope), reason=reason)
-        for match, reason in selection.misses(block.matches, _MISSES)
-    ]
+    missed = selection.misses(block.matches, _MISSES)
+    misses = [Miss(**_fields(match, scope), reason=reason) for match, reason in missed]
     return Explanation.of(_context(block, scope, {}, snapshot.is_empty, budget), misses)
 
 
 @unforked
 def rank(
-    engine: Engine,
-    text: str,
-    snapshots: Sequence[Snapshot],
-    k: int,
-    *,
-    accept: Callable[[Entry], bool] | None = None,
+    engine: Engine, text: str, snapshots: Sequence[Snapshot], k: int, accept: Callable[[Entry], bool] | None
 ) -> list[Hit]:
     """The best `k` memories of any scopes, in order, with no gate, no thinning and no use counted."""
     if not snapshots:
@@ -100,36 +87,18 @@ def rank(
         source.current[:] = source.allowed
         sources.append(source)
     matches = search.in_order(sources, _search(engine, snapshots[0], query), k)
-    return [
-        Hit(**_fields(replace(match, shared=None), snapshots[int(match.shared or 0)].address.scope))
-        for match in matches
-    ]
+    scopes = [snapshot.address.scope for snapshot in snapshots]
+    return [Hit(**_fields(replace(match, shared=None), scopes[int(match.shared or 0)])) for match in matches]
 
 
 def _search(engine: Engine, snapshot: Snapshot, query: Query) -> Search:
     options, index, fitted = engine.options, snapshot.index, weights.shipped()
     calendar = Calendar(engine.clock(), query.timezone or options.timezone)
-    now = calendar.now(index.latest_offset)
-    question = reading.read(
-        query.text,
-        query.lead_up,
-        embedder=options.embedder,
-        reader=options.reader if _knows_subjects(engine, snapshot, query) else None,
-        profile=snapshot.profile,
-        now=now,
-        weights=fitted,
-    )
-    return Search(
-        question,
-        calendar,
-        fitted,
-        query.threshold,
-        query.as_of,
-        query.session,
-        options.reranker,
-        engine.settings,
-        query.notice,
-    )
+    reader = options.reader if _knows_subjects(engine, snapshot, query) else None
+    known = snapshot.profile, calendar.now(index.latest_offset), fitted
+    question = reading.read(query.text, query.lead_up, options.embedder, reader, *known)
+    limits = query.threshold, query.as_of, query.session
+    return Search(question, calendar, fitted, *limits, options.reranker, engine.settings, query.notice)
 
 
 def _knows_subjects(engine: Engine, snapshot: Snapshot, query: Query) -> bool:
@@ -139,9 +108,7 @@ def _knows_subjects(engine: Engine, snapshot: Snapshot, query: Query) -> bool:
 
 def prepare(engine: Engine, snapshot: Snapshot, query: Query) -> tuple[Scopes, Search]:
     names = [name for name in dict.fromkeys(query.shared) if name != query.address.scope]
-    shared = [
-        _source(engine, engine.snapshot(query.address._replace(scope=name)), query, name) for name in names
-    ]
+    shared = [_source(engine, engine.snapshot(engine.address(name)), query, name) for name in names]
     everything = own = _source(engine, snapshot, query)
     if query.hidden:
         unseen = own.index.select(Filter(), query.as_of, query.hidden)
@@ -151,9 +118,8 @@ def prepare(engine: Engine, snapshot: Snapshot, query: Query) -> tuple[Scopes, S
 
 def _source(engine: Engine, snapshot: Snapshot, query: Query, shared: str | None = None) -> Source:
     engine.check_embedder_of(snapshot)
-    allowed = snapshot.index.select(
-        query.filter, query.as_of, [*snapshot.expired(), *(query.going if shared is None else ())]
-    )
+    gone = [*snapshot.expired(), *(query.going if shared is None else ())]
+    allowed = snapshot.index.select(query.filter, query.as_of, gone)
     columns = snapshot.index.columns
     current = allowed & (columns.ended_at > (FOREVER - 1 if query.as_of is None else query.as_of))
     current = current if engine.settings.notice_facts else current & ~columns.noticed
@@ -162,23 +128,14 @@ def _source(engine: Engine, snapshot: Snapshot, query: Query, shared: str | None
 
 def _scratch(snapshot: Snapshot, query: Query) -> list[Entry]:
     """The working memories that the query may see."""
-    found = []
+    found, at = [], FOREVER if query.as_of is None else query.as_of
     for id, versions in snapshot.scratch.items():
-        held = [v for v in versions if query.as_of is None or v.valid_from <= query.as_of]
-        if (
-            held
-            and id not in (*query.hidden, *query.going)
-            and snapshot.get(id)
-            and not versions[-1].withheld
-        ):
-            found.append(held[-1])
-    return [
-        e
-        for e in found
-        if query.filter.matches(e)
-        and (query.session is None or e.session in (None, query.session))
-        and not snapshot.profile.is_outdated(e, e.text, FOREVER if query.as_of is None else query.as_of)
-    ]
+        is_gone = id in query.hidden or id in query.going or versions[-1].withheld or not snapshot.get(id)
+        for entry in [version for version in versions if version.valid_from <= at and not is_gone][-1:]:
+            is_seen = query.session is None or entry.session in (None, query.session)
+            is_seen = is_seen and query.filter.matches(entry)
+            found += [entry] * (is_seen and not snapshot.profile.is_outdated(entry, entry.text, at))
+    return found
 
 
 def _limited(block: Block, k: int | None, budget: int) -> Block:
@@ -216,10 +173,5 @@ def _hits(matches: Sequence[Match], scope: str | None, uses: Mapping[str, Use]) 
 def _fields(match: Match, scope: str | None) -> dict[str, Any]:
     """The arguments of a `Hit`."""
     fields = match.entry.record_fields(scope if match.shared is None else match.shared)
-    return fields | {
-        "text": match.text(),
-        "score": match.score,
-        "similarity": match.similarity,
-        "why": match.why,
-        "excerpt": match.excerpt,
-    }
+    fields |= dict(text=match.text(), excerpt=match.excerpt)
+    return fields | dict(score=match.score, similarity=match.similarity, why=match.why)

@@ -57,20 +57,14 @@ class Vectorizer:
     def completed(self, entries: Sequence[Entry]) -> list[Entry]:
         """The entries with a vector for each part. Those that they already have are kept."""
         held = [() if entry.vectors is None else entry.vectors for entry in entries]
-        lacking = [
-            self._texts(entry)[len(own) :] for entry, own in pacer.paced(zip(entries, held, strict=True))
-        ]
+        lacking = [self._texts(e)[len(own) :] for e, own in pacer.paced(zip(entries, held, strict=True))]
         self._embed([text for texts in lacking for text in texts])
-        return [
-            replace(
-                entry,
-                spans=self._spans(entry),
-                vectors=np.array([*own, *map(self._vectors.__getitem__, texts)]),
-            )
-            if texts
-            else entry
-            for entry, own, texts in pacer.paced(zip(entries, held, lacking, strict=True))
-        ]
+
+        def whole(entry: Entry, own: Iterable[Vectors], texts: list[str]) -> Entry:
+            vectors = [*own, *map(self._vectors.__getitem__, texts)] if texts else None
+            return replace(entry, spans=self._spans(entry), vectors=np.array(vectors)) if texts else entry
+
+        return list(pacer.paced(map(whole, entries, held, lacking)))
 
     def afresh(self, entries: Sequence[Entry]) -> list[Entry]:
         """The same, for entries whose vectors another embedder made."""

@@ -9,7 +9,6 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
@@ -24,6 +23,7 @@ DEFAULT_ENCODING = "o200k_base"
 _DOWNLOAD_SECONDS = 10
 _PIECE = 50_000  # characters; tiktoken panics on a run of a million spaces
 _CACHE_VARIABLE = "TIKTOKEN_CACHE_DIR"
+_MOST_COUNTS = 50_000
 _cache_lock = threading.Lock()
 
 
@@ -34,20 +34,28 @@ def as_token_counter(source: str | TokenCounter | None) -> TokenCounter:
     if isinstance(source, str):
         return _named(_encoding_name(source))
     if callable(source):
-        return _Checked(source)
+        return _Counter(source)
     raise InvalidInputError(
         f"token_counter must be a model or encoding name, or a function from text to a count, not {source!r}."
     )
 
 
-@dataclass(frozen=True)
-class _Checked:
-    count: TokenCounter
+class _Counter:
+    """Each turn meets the same lines again. They are known by their hash, so that none is held on to."""
+
+    def __init__(self, count: TokenCounter) -> None:
+        self._count, self._counted = count, dict[int, int]()
 
     def __call__(self, text: str) -> int:
-        with blaming("The token counter", "It must give a count, as lambda text: len(encode(text)) does."):
-            if (tokens := math.ceil(self.count(text))) < 0:
-                raise ValueError(f"it returned {tokens}")
+        if (tokens := self._counted.get(key := hash(text))) is None:
+            with blaming(
+                "The token counter", "It must give a count, as lambda text: len(encode(text)) does."
+            ):
+                if (tokens := math.ceil(self._count(text))) < 0:
+                    raise ValueError(f"it returned {tokens}")
+            if len(self._counted) >= _MOST_COUNTS:
+                self._counted.clear()
+            self._counted[key] = tokens
         return tokens
 
 
@@ -65,21 +73,15 @@ def _encoding_name(name: str) -> str:
 
 class _Tiktoken:
     def __init__(self, name: str) -> None:
-        self.name = name
-        self._encoding: tiktoken.Encoding | None = None
-        self._begun = Lazy(self._begin)
-
-    @property
-    def encoding(self) -> tiktoken.Encoding | None:
-        """None if the download has failed, or has not finished yet."""
-        self._begun()
-        return self._encoding
+        self.name, self._begun = name, Lazy(self._begin)
+        self._count: TokenCounter | None = None  # until the vocabulary has arrived
 
     def __call__(self, text: str) -> int:
-        if (encoding := self.encoding) is None:
+        self._begun()
+        if self._count is None:
             return len(text.encode(errors="surrogatepass"))
         if len(text) <= _PIECE:
-            return len(encoding.encode_ordinary(text))
+            return self._count(text)
         return sum(self(text[start : start + _PIECE]) + 1 for start in range(0, len(text), _PIECE))
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -92,7 +94,7 @@ class _Tiktoken:
         with _tiktoken_cache(folder) if folder else nullcontext():
             loading.start()
             loading.join(None if folder else _DOWNLOAD_SECONDS)
-        if self._encoding is None:
+        if self._count is None:
             warnings.warn(
                 f"tiktoken's {self.name} vocabulary has not arrived. Until it does, tokens are counted as "
                 "UTF-8 bytes. Budgets still hold, but about a quarter as much fits. To fix this, install "
@@ -103,7 +105,8 @@ class _Tiktoken:
 
     def _load(self) -> None:
         with suppress(OSError, ValueError):
-            self._encoding = tiktoken.get_encoding(self.name)
+            encode = tiktoken.get_encoding(self.name).encode_ordinary
+            self._count = _Counter(lambda text: len(encode(text)))
 
 
 _named = functools.cache(_Tiktoken)
@@ -115,11 +118,6 @@ def adds_by_line(count: TokenCounter) -> bool:
     These encodings end a token at each line break, unless the next line starts with a space or a slash.
     """
     return isinstance(count, _Tiktoken) and count.name in ("o200k_base", "cl100k_base")
-
-
-def is_estimate(count: TokenCounter) -> bool:
-    """Whether it counts bytes for now, so that its counts must not be kept."""
-    return isinstance(count, _Tiktoken) and count.encoding is None
 
 
 def _shipped_copy(name: str) -> Path | None:

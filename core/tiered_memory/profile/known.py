@@ -163,11 +163,5 @@ class Known:
 
 
 def _precedence(telling: Telling) -> tuple[object, ...]:
-    entry = telling.entry
-    return (
-        not entry.withheld,
-        not telling.is_corrected,
-        not entry.by_model,
-        not telling.mention.noticed,
-        telling.order,
-    )
+    entry, is_noticed = telling.entry, telling.mention.noticed
+    return not entry.withheld, not telling.is_corrected, not entry.by_model, not is_noticed, telling.order

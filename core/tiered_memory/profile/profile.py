@@ -58,13 +58,8 @@ class Profile:
     @once
     def listed(self) -> list[Known]:
         """The facts and instructions that are sure, ended or not, oldest first."""
-        known = (
-            fact
-            for fact in self.facts.values()
-            if fact.is_sure
-            and not fact.shown.entry.withheld
-            and (fact.kind == "instruction" or (fact.kind == "fact" and not _is_how_to(fact)))
-        )
+        sure = (fact for fact in self.facts.values() if fact.is_sure and not fact.shown.entry.withheld)
+        known = (f for f in sure if f.kind == "instruction" or (f.kind == "fact" and not _is_how_to(f)))
         return sorted(known, key=lambda fact: fact.shown.order)
 
     def instructions(self, session: str | None, at: int = FOREVER) -> list[Telling]:
@@ -73,9 +68,7 @@ class Profile:
         for rule in map(self.facts.__getitem__, self._rules):
             holding = rule.holding if at == FOREVER else [each for each in rule.tellings if each.holds(at)]
             if rule.kind == "session_rule":
-                holding = [
-                    t for t in holding if session and t.entry.session == session and not t.entry.archived
-                ]
+                holding = [t for t in holding if t.entry.session == (session or "") and not t.entry.archived]
             if holding and rule.is_sure:
                 found.append((rule.is_pinned, rule.shown if rule.shown in holding else holding[-1]))
         return [telling for _, telling in sorted(found, key=lambda p: (p[0], p[1].order), reverse=True)]
@@ -109,9 +102,7 @@ class Profile:
     def _names(self, terms: Set[str]) -> list[tuple[str, str]]:
         told = (t for term in self._named.keys() & terms for t in self._named[term] if t.holds())
         pairs = {(telling.said.role, telling.said.name) for telling in told}
-        return sorted(
-            (role, name) for role, name in pairs if terms_of(role) <= terms or terms_of(name) & terms
-        )
+        return sorted(pair for pair in pairs if terms_of(pair[0]) <= terms or terms_of(pair[1]) & terms)
 
     def is_outdated(self, entry: Entry, text: str, at: int) -> bool:
         """Whether words from a chat repeat a value that had ended by then.
@@ -199,10 +190,8 @@ class Profile:
 
 def is_heeded(telling: Telling, settings: Settings) -> bool:
     """What was noticed under other settings stays stored, and is passed over."""
-    is_rule = telling.said.kind != "fact"
-    return not telling.mention.noticed or (
-        settings.notice_facts and (settings.notice_instructions or not is_rule)
-    )
+    is_wanted = settings.notice_facts and (settings.notice_instructions or telling.said.kind == "fact")
+    return is_wanted or not telling.mention.noticed
 
 
 def _is_how_to(fact: Known) -> bool:
@@ -230,8 +219,7 @@ def _old_values(versions: Versions) -> list[OldValue]:
     for past in versions[-1 - _PAST_VERSIONS : -1]:
         if len(past.spans) == 1:
             whole = Telling(past, Mention(Statement(0, len(past.text)), past.id))
-            values = values_of(
-                next(tellings_in(past), whole) if is_note(past) else whole, terms_of(entry.text)
-            )
+            told = next(tellings_in(past), whole) if is_note(past) else whole
+            values = values_of(told, terms_of(entry.text))
             found += [OldValue(each, entry.id, entry.valid_from) for each in values]
     return found

@@ -65,12 +65,8 @@ def rest_of(versions: Versions) -> Versions:
 
 def other_half(entry: Entry, get: Callable[[str], Versions]) -> Entry | None:
     """A withheld memory's rest, or the withheld memory whose rest this is."""
-    if (
-        entry.source
-        and entry.id == rest_id(entry.source)
-        and (whole := get(entry.source))
-        and whole[-1].holds
-    ):
+    whole = get(entry.source) if entry.source and entry.id == rest_id(entry.source) else ()
+    if whole and whole[-1].holds:
         return whole[-1]
     return next(iter(get(rest_id(entry.id))), None) if entry.holds else None
 

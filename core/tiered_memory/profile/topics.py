@@ -37,10 +37,8 @@ def about(
     subjects = reader.subjects(topic)
     for entry in entries:
         cosines = (vectors_of(entry) @ vector).tolist()
-        texts += [
-            _Text(entry.text[slice(*s)], near, entry, None)
-            for s, near in zip(entry.spans, cosines, strict=False)
-        ]
+        passages = zip(entry.spans, cosines, strict=False)
+        texts += [_Text(entry.text[start:end], near, entry, None) for (start, end), near in passages]
         for telling in tellings_in(entry):
             shared = sum(subjects.get(subject, 0) * chance for subject, chance in telling.said.subjects)
             texts.append(_Text(telling.text, max(cosines) + _SUBJECT * shared, entry, telling))

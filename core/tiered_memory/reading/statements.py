@@ -47,11 +47,9 @@ def statements(text: str, before: str, spans: Sequence[Span], scores: Vectors) -
         confidence = round(float(np.interp(sureness, (0, bar, 1), (0, 0.5, 1))), 2)
         start, end = _whole_words(text, spans[run.start][0], spans[run.stop - 1][1])
         following = spans[runs[number + 1][1].start][0] if runs[number + 1 :] else len(text)
-        start, end = (
-            (max(start, done), end)
-            if kind == "secret"
-            else _clause(text, max(start, done), end, done, following)
-        )
+        start = max(start, done)
+        if kind != "secret":
+            start, end = _clause(text, start, end, done, following)
         if any(map(str.isalnum, text[start:end])):
             said, done = Statement(start, end, cast(Kind, kind.replace("temporary", "fact")), confidence), end
             said = said if kind == "secret" else _with_parts(said, text, spans[run], scores[run, net.PART])
@@ -98,14 +96,9 @@ def _clause(text: str, start: int, end: int, least: int, most: int) -> Span:
 
 def _with_parts(said: Statement, text: str, spans: Sequence[Span], scores: Vectors) -> Statement:
     if said.kind == "forget":  # all the words that name one thing
-        named = [
-            span
-            for span, chance in zip(spans, 1 - net.softmax(scores)[:, 0], strict=True)
-            if chance >= _MARKED
-        ]
-        return said._replace(
-            keys=(text[slice(*_whole_words(text, named[0][0], named[-1][1]))],) if named else ()
-        )
+        named = (1 - net.softmax(scores)[:, 0] >= _MARKED).nonzero()[0]
+        whole = [_whole_words(text, spans[named[0]][0], spans[named[-1]][1])] if len(named) else []
+        return said._replace(keys=tuple(text[start:end] for start, end in whole))
     found: dict[str, list[str]] = {part: [] for part in net.PARTS}
     for part, run in groupby(zip(scores.argmax(1).tolist(), spans, strict=True), lambda pair: pair[0]):
         own = [span for _, span in run]

@@ -53,11 +53,10 @@ class TrainedReader:
         tokens = base().tokens(net.with_visible_lines(own))
         context, scores = _ids(before[-_MOST_BEFORE:]), []
         for window in _windows(own, tokens):
-            scores.append(
-                _network()(net.READ, context, tokens.ids[window])[window.start - window.stop - 1 : -1]
-            )
+            ids = tokens.ids[window]
+            scores.append(_network()(net.READ, context, ids)[-len(ids) - 1 : -1])
             # The opening often says what the rest is, such as a letter to be translated.
-            context = tokens.ids[: net.CONTEXT // 2] + tokens.ids[window][-net.CONTEXT // 2 :]
+            context = tokens.ids[: net.CONTEXT // 2] + ids[-net.CONTEXT // 2 :]
         found = statements(own, before, tokens.spans, np.concatenate(scores)) if scores else ()
         return tuple(self._with_subjects(said, message) for said in found)
 

@@ -43,14 +43,7 @@ class Companions:
                 return None  # and otherwise a filter hides the question, or the prompt has it
         match.needs = tuple(needs)
         # Growing must not uncover what is kept back, or a value without what may have replaced it.
-        match.may_grow = not match.is_fact and (
-            len(entry.spans) == 1
-            or (
-                bool(self._shown[self._index.rows_of(entry.key)].all())
-                and not self._echoes(entry, entry.text)
-                and not any(self._newer_than(t) for t in tellings_in(entry) if not holds(match.span, t.span))
-            )
-        )
+        match.may_grow = not match.is_fact and (len(entry.spans) == 1 or self._is_all_shown(match))
         return match
 
     def is_outdated(self, match: Match) -> bool:
@@ -96,10 +89,14 @@ class Companions:
         if self._question:
             similarity = min(float(self._index.matrix[row].dot(self._question.vector)), 1.0)
         before = self._before(entry)
-        day, follows = self._calendar.day(entry), before.key if before else None
-        return Match(
-            entry, span, score, similarity, why, day, self._source.shared, follows, redacts=self._redacts
-        )
+        day, follows, shared = self._calendar.day(entry), before.key if before else None, self._source.shared
+        return Match(entry, span, score, similarity, why, day, shared, follows, redacts=self._redacts)
+
+    def _is_all_shown(self, match: Match) -> bool:
+        entry = match.entry
+        doubted = (self._newer_than(told) for told in tellings_in(entry) if not holds(match.span, told.span))
+        is_shown = self._shown[self._index.rows_of(entry.key)].all()
+        return bool(is_shown) and not self._echoes(entry, entry.text) and not any(doubted)
 
     def _echoes(self, entry: Entry, text: str) -> bool:
         return any(p.is_outdated(entry, text, self._at) for p in self._profiles)

@@ -28,11 +28,9 @@ def need(index: ScopeIndex, rows: Numbers, question: Question) -> Vectors:
 
 def is_vital(index: ScopeIndex, rows: Numbers, question: Question) -> Mask:
     """Whether each is an allergy, a medicine or the like, which the request touches."""
-    columns = index.columns
-    found: Mask = (
-        question.subjects[columns.subjects[rows]] * columns.chances[rows] >= _MUST[columns.subjects[rows]]
-    )
-    return found.any(1) & (columns.confidence[rows] >= SURE)
+    columns, subjects = index.columns, index.columns.subjects[rows]
+    found: Mask = (question.subjects[subjects] * columns.chances[rows] >= _MUST[subjects]).any(1)
+    return found & (columns.confidence[rows] >= SURE)
 
 
 def without_private(index: ScopeIndex, allowed: Mask, question: Question, covered: Vectors) -> Mask:
@@ -48,14 +46,12 @@ def without_private(index: ScopeIndex, allowed: Mask, question: Question, covere
             shown &= ~index.columns.assistant
     else:
         rows = rows[(needed < _BAR[index.columns.subjects[rows, 0]]) & (covered[rows] == 0)]
-        rows = rows[
-            index.matrix[rows].dot(question.aim) - question.chance.mean < _CLOSE * question.chance.spread
-        ]
+        closeness = (index.matrix[rows].dot(question.aim) - question.chance.mean) / question.chance.spread
+        rows = rows[closeness < _CLOSE]
     holders = rows - index.columns.part[rows] + index.columns.holder[rows]
     replies = index.links.next[holders]
-    shown[np.concatenate([rows, holders, replies[(replies != NONE) & index.columns.assistant[replies]]])] = (
-        False
-    )
+    replies = replies[(replies != NONE) & index.columns.assistant[replies]]
+    shown[np.concatenate([rows, holders, replies])] = False
     return shown
 
 

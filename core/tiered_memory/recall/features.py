@@ -89,13 +89,7 @@ class Survey:
             "past_reply": needs.past_reply,
             "looks_back": question.looks_back,
             "named": any(scan.named is not None for scan in self._scans),
-            "echo": max(
-                float(
-                    scan.held.max(where=scan.source.allowed & ~scan.source.index.columns.assistant, initial=0)
-                )
-                for scan in self._scans
-            )
-            / self._all_rarity,
+            "echo": max(map(_most_held, self._scans)) / self._all_rarity,
         }
         self.conditions = np.array([conditions[name] for name in CONDITIONS], np.float32)
         self.weights = weights.under(self.conditions)
@@ -105,9 +99,8 @@ class Survey:
     ) -> list[Shortlist]:
         """About `depth` passages of each scope, and the facts of the user's own."""
         pools = (scan.shown if discreet else scan.source.allowed for scan in self._scans)
-        return [
-            self._shortlist(*pair, depth, least_similarity) for pair in zip(self._scans, pools, strict=True)
-        ]
+        pairs = zip(self._scans, pools, strict=True)
+        return [self._shortlist(*pair, depth, least_similarity) for pair in pairs]
 
     def shown(self, source: Source) -> Mask:
         """The rows that may be shown: they still hold, and are not too private for the question."""
@@ -165,11 +158,9 @@ class Survey:
         match = glance["meaning"] * meaning + glance["words"] / self._length * held
         timing = _timing(columns.at, question)
 
-        pool = (
-            allowed
-            if least_similarity is None
-            else allowed & (index.matrix.dot(question.vector) >= least_similarity)
-        )
+        pool = allowed
+        if least_similarity is not None:
+            pool = allowed & (index.matrix.dot(question.vector) >= least_similarity)
         facts = self._facts(source, pool, match)
         pool = pool & ~columns.noticed
         rows = pool.nonzero()[0]
@@ -260,6 +251,10 @@ class Survey:
         return _best(match[rows] + np.log(need + _UNNEEDED), rows, _MOST_FACTS)
 
 
+def _most_held(scan: _Scan) -> float:
+    return float(scan.held.max(where=scan.source.allowed & ~scan.source.index.columns.assistant, initial=0))
+
+
 def _best(points: Vectors, rows: Numbers, count: int) -> Numbers:
     """Best first. Of equals, the later row comes first."""
     top = (points >= np.partition(points, -count)[-count]).nonzero()[0]
@@ -278,9 +273,7 @@ def _with_neighbours(index: ScopeIndex, rows: Numbers, pool: Mask) -> Numbers:
 
 def _named_speakers(index: ScopeIndex, question: Question) -> Mask | None:
     """The rows of those with half of their name in the question. "Ana Silva" names her, and not Ana Costa."""
-    shared = Counter(
-        person for word in question.words.intersection(index.names) for person in index.names[word]
-    )
+    shared = Counter(person for word in question.words & index.names.keys() for person in index.names[word])
     named = {speaker: count for (speaker, parts), count in shared.items() if 2 * count >= parts}
     if not named:
         return None

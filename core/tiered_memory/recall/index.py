@@ -6,7 +6,7 @@ import threading
 from bisect import bisect_right
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -123,7 +123,6 @@ class ScopeIndex:
         self._current: dict[str, int] = {}
         self._matrix = _Matrix(np.zeros((0, 0), np.float32), 0)
         self._entry_bytes = 0
-        self._line_costs: dict[object, dict[Hashable, int]] = {}
 
     def changed(
         self, puts: Iterable[tuple[Entry, int]], removes: Iterable[Key] = (), vectors: Vectors | None = None
@@ -146,18 +145,21 @@ class ScopeIndex:
                 new.append(put)
                 removed.append(key)
         if vectors is None and new:
-            vectors = np.concatenate(
-                [self.vectors(e.key) if e.vectors is None else e.vectors for e, _ in new]
-            )
+            own = [self.vectors(entry.key) if entry.vectors is None else entry.vectors for entry, _ in new]
+            vectors = np.concatenate(own)
 
         index = self._copy()
         index._remove(removed)
         index._describe_again(same)
         if vectors is not None and new:
             index._append(new, vectors)
-        if 2 * index.passages < len(index._entries):
-            index._reclaim()
-        return index
+        if 2 * index.passages >= len(index._entries):
+            return index
+        # Most rows are of removed memories, so it is built afresh.
+        left = [
+            (index.entry_at(row), index.columns.until.item(row)) for row in sorted(index._row_of.values())
+        ]
+        return ScopeIndex().changed(left, vectors=index.matrix[index.columns.live])
 
     def entry(self, key: Key) -> Entry:
         return self.entry_at(self._row_of[key])
@@ -195,9 +197,7 @@ class ScopeIndex:
             # What the user asked to forget stays withheld in its earlier versions too.
             withheld = (columns.withheld & columns.live).nonzero()[0].tolist()
             if hidden := {*exclude, *(self.entry_at(row).id for row in withheld)}:
-                chosen &= np.array(
-                    [entry is not None and entry.id not in hidden for entry in self._entries], bool
-                )
+                chosen &= np.array([e is not None and e.id not in hidden for e in self._entries], bool)
         if filter.tiers is not None:
             chosen &= np.array([tier in filter.tiers for tier in _TIERS])[columns.tier]
         if filter.since is not None:
@@ -214,14 +214,6 @@ class ScopeIndex:
                 chosen[row] = verdicts[case]
         return chosen
 
-    def line_costs(self, counter: object) -> dict[Hashable, int]:
-        """Where packing keeps what this counter said of each line, since counting is slow."""
-        costs = self._line_costs.get(counter)
-        if costs is None or len(costs) > 2 * len(self._entries) + 16:
-            self._line_costs.clear()
-            costs = self._line_costs[counter] = {}
-        return costs
-
     @property
     def matrix(self) -> Vectors:
         """The vector of each row."""
@@ -229,12 +221,7 @@ class ScopeIndex:
 
     @property
     def nbytes(self) -> int:
-        arrays: tuple[Any, ...] = (
-            *self.columns,
-            self._matrix.vectors,
-            self.vector_sum,
-            self.postings,
-        )
+        arrays: tuple[Any, ...] = *self.columns, self._matrix.vectors, self.vector_sum, self.postings
         tables = _ROW_BYTES * len(self._entries) + _GROUP_BYTES * (len(self.speakers) + len(self.threads))
         return _EMPTY_BYTES + self._entry_bytes + tables + sum(array.nbytes for array in arrays)
 
@@ -251,9 +238,7 @@ class ScopeIndex:
     @once
     def links(self) -> Links:
         columns = self.columns
-        links = Links(
-            np.full_like(columns.at, NONE), np.full_like(columns.at, NONE), np.zeros_like(columns.at)
-        )
+        links = Links(*(np.full_like(columns.at, filler) for filler in (NONE, NONE, 0)))
         rows = (columns.turn & columns.live & ~columns.noticed).nonzero()[0]
         rows = rows[np.lexsort((columns.seq[rows], columns.thread[rows]))]
         if len(rows):
@@ -286,10 +271,8 @@ class ScopeIndex:
     @once
     def latest_offset(self) -> int:
         """The time zone of the newest memory, in minutes east of UTC."""
-        newest = (
-            int(np.where(self.columns.live, self.columns.at, -FOREVER).argmax()) if self.passages else None
-        )
-        return 0 if newest is None else self.entry_at(newest).offset
+        times = np.where(self.columns.live, self.columns.at, -FOREVER)
+        return self.entry_at(int(times.argmax())).offset if self.passages else 0
 
     @once
     def _recallable(self) -> Mask:
@@ -300,15 +283,12 @@ class ScopeIndex:
 
     def _copy(self) -> "ScopeIndex":
         index = copy.copy(self)
-        for name in ("links", "names", "pinned", "private", "latest_offset", "_recallable"):
-            vars(index).pop(name, None)
+        for name, value in vars(self).copy().items():
+            if isinstance(vars(ScopeIndex).get(name), once):
+                vars(index).pop(name, None)
+            elif isinstance(value, dict | list):
+                setattr(index, name, value.copy())
         index.columns = Columns._make(column.copy() for column in self.columns)
-        index.speakers, index.threads = dict(self.speakers), dict(self.threads)
-        index._entries, index._row_of, index._current = (
-            list(self._entries),
-            dict(self._row_of),
-            dict(self._current),
-        )
         return index
 
     def _has_rows_of(self, entry: Entry) -> bool:
@@ -366,63 +346,21 @@ class ScopeIndex:
 
     def _describe(self, puts: Sequence[tuple[Entry, int]]) -> tuple[Columns, Sequence[str]]:
         """The columns for these versions' rows, and the text of each row."""
-        entries = [entry for entry, _ in puts]
-        turns, speakers, threads = list(map(is_turn, entries)), self.speakers, self.threads
-        names = {name for name in {entry.speaker for entry in entries} if is_name(name)}
-        told_with = (
-            (turn, e.at // DAY if e.session is None else e.session)
-            for turn, e in zip(turns, entries, strict=True)
-        )
-        of_memory: tuple[list[Any], ...] = (
-            [e.at for e in entries],
-            [e.valid_from for e in entries],
-            [until for _, until in puts],
-            [e.seq for e in entries],
-            [_TIERS[e.tier] for e in entries],
-            [
-                speakers.setdefault(e.speaker or "", len(speakers)) if e.speaker in names else NONE
-                for e in entries
-            ],
-            [
-                NONE if e.tier is Tier.PROCEDURAL else threads.setdefault(group, len(threads))
-                for e, group in zip(entries, told_with, strict=True)
-            ],
-            [True] * len(entries),
-            [e.withheld for e in entries],
-            [e.pinned for e in entries],
-            turns,
-            [entry.voice == "assistant" for entry in entries],
-            [turn and asks(e) for turn, e in zip(turns, entries, strict=True)],
-            [
-                turn and e.text.rstrip().endswith(QUESTION_MARKS)
-                for turn, e in zip(turns, entries, strict=True)
-            ],
-            [e.importance for e in entries],
-            list(map(use, entries)),
-        )
-        described = list(map(_parts_of, entries))
+        described = [_parts_of(entry) for entry, _ in puts]
         texts, *of_part = zip(*chain.from_iterable(described), strict=True)
-        counts = np.array(list(map(len, described)))
-        repeated: Iterable[NDArray[Any]] = (
-            np.array(own, kind).repeat(counts) for own, kind in zip(of_memory, _OF_MEMORY, strict=True)
-        )
+        of_memory, counts = zip(*starmap(self._of_memory, puts), strict=True), list(map(len, described))
+        repeated = (np.repeat(own, counts) for own in map(np.array, of_memory, _OF_MEMORY))
         return Columns._make((*repeated, *map(np.array, of_part, _OF_PART))), texts
 
-    def _reclaim(self) -> None:
-        """Gives up the rows of removed memories."""
-        live = self.columns.live
-        new_rows = live.cumsum() - 1
-        self._matrix = _Matrix(self.matrix[live], self.passages)
-        self.vector_sum = self._matrix.vectors.sum(0, np.float64) if self.passages else np.zeros(1)
-        self.postings = self.postings.renumbered(new_rows)
-        self.columns = Columns._make(column[live] for column in self.columns)
-        self._entries = [entry for entry in self._entries if entry is not None]
-        moved = new_rows.tolist()
-        self._row_of = {key: moved[row] for key, row in self._row_of.items()}
-        self._current = {id: moved[row] for id, row in self._current.items()}
-        self.speakers = _in_use(self.speakers, self.columns.speaker)
-        self.threads = _in_use(self.threads, self.columns.thread)
-        self._line_costs = {}
+    def _of_memory(self, entry: Entry, until: int) -> tuple[Any, ...]:
+        turn, speakers, threads = is_turn(entry), self.speakers, self.threads
+        speaker = speakers.setdefault(str(entry.speaker), len(speakers)) if is_name(entry.speaker) else NONE
+        told_with = turn, entry.at // DAY if entry.session is None else entry.session
+        thread = NONE if entry.tier is Tier.PROCEDURAL else threads.setdefault(told_with, len(threads))
+        numbers = entry.at, entry.valid_from, until, entry.seq, _TIERS[entry.tier], speaker, thread
+        flags = True, entry.withheld, entry.pinned, turn, entry.voice == "assistant"
+        asking = turn and asks(entry), turn and entry.text.rstrip().endswith(QUESTION_MARKS)
+        return *numbers, *flags, *asking, entry.importance, use(entry)
 
 
 def is_turn(entry: Entry) -> bool:
@@ -446,11 +384,8 @@ def _parts_of(entry: Entry) -> list[tuple[Any, ...]]:
     for start, end in entry.spans:
         within = [fact for fact in facts if start <= fact.said.start < end]
         is_fact = not rows and is_note(entry) and (entry.pinned or entry.tier is Tier.SEMANTIC)
-        rows.append(
-            _part(
-                entry, len(rows), (start, end), within, mentions[0] if is_fact and mentions else None, is_fact
-            )
-        )
+        own = mentions[0] if is_fact and mentions else None
+        rows.append(_part(entry, len(rows), (start, end), within, own, is_fact))
     for mention in mentions:
         if mention.noticed:
             rows.append(_part(entry, len(rows), mention.said[:2], [mention], mention, mention in facts))
@@ -461,18 +396,15 @@ def _part(
     entry: Entry, number: int, span: Span, within: Sequence[Mention], own: Mention | None, is_fact: bool
 ) -> tuple[Any, ...]:
     start, end = span
-    text = (
-        f"{own.said.question} {entry.text[start:end]}" if own and own.said.question else entry.text[start:end]
-    )
+    text = (f"{own.said.question} " if own and own.said.question else "") + entry.text[start:end]
+    ends = [stale.since for stale in entry.stale if stale.start < end and start < stale.end]
     (first, chance), (second, lesser), *_ = *(own.said.subjects if own else ()), _NO_SUBJECT, _NO_SUBJECT
     return (
         text,
         number,
         number if number < len(entry.spans) else _holder(entry, start),
         len(text) if text.isascii() else len(text.encode(errors="replace")),
-        min(s.since if s.start < end and start < s.end else FOREVER for s in entry.stale)
-        if entry.stale
-        else FOREVER,
+        min(ends) if ends else FOREVER,
         min(mention.until or FOREVER for mention in within) if within else (own and own.until) or FOREVER,
         number >= len(entry.spans),
         is_fact,
@@ -484,14 +416,6 @@ def _part(
 
 def _holder(entry: Entry, offset: int) -> int:
     return max(bisect_right(entry.spans, (offset, FOREVER)) - 1, 0)
-
-
-def _in_use(numbers: dict[Any, int], column: Numbers) -> dict[Any, int]:
-    """The groups that still have a row, numbered afresh. `column` is changed to match."""
-    used = np.unique(column[column != NONE])
-    new = {old: number for number, old in enumerate(used.tolist())}
-    column[column != NONE] = used.searchsorted(column[column != NONE])
-    return {name: new[old] for name, old in numbers.items() if old in new}
 
 
 def _size(entry: Entry) -> int:

@@ -45,11 +45,8 @@ class Match:
     def why(self) -> dict[str, float]:
         """The score, shared out among the signals that spoke for it."""
         totals: dict[str, float] = defaultdict(float)
-        pairs = (
-            self.points.items()
-            if isinstance(self.points, Mapping)
-            else zip(SIGNALS, self.points.tolist(), strict=True)
-        )
+        own = self.points
+        pairs = own.items() if isinstance(own, Mapping) else zip(SIGNALS, own.tolist(), strict=True)
         for signal, points in pairs:
             totals[signal] += points
         earned = {signal: points for signal, points in totals.items() if points > 0}
@@ -68,9 +65,7 @@ class Match:
 
     def joined(self, other: "Match") -> "Match | None":
         """One line for two parts of a memory. None if that would uncover words which must not be shown."""
-        facts = (
-            {fact.span: fact for fact in (*self.facts, *other.facts)} if self.facts and other.facts else {}
-        )
+        facts = {fact.span: fact for fact in (*self.facts, *other.facts) if self.facts and other.facts}
         if not (facts or self.may_grow or other.may_grow or overlap(self.span, other.span)):
             return None
         return replace(

@@ -65,25 +65,16 @@ class Packer:
     """Fills a block, reckoning that tokens add up line by line. Where they may not, it counts the whole."""
 
     def __init__(
-        self,
-        budget: int,
-        count: TokenCounter,
-        frame: prompt.Frame,
-        wanted: Collection[str],
-        costs: dict[Hashable, int],
+        self, budget: int, count: TokenCounter, frame: prompt.Frame, wanted: Collection[str]
     ) -> None:
-        """`wanted` is the question's terms. `costs` keeps the counts of lines between blocks."""
-        self._budget, self._count, self._wanted, self._costs = budget, count, wanted, costs
+        """`wanted` is the question's terms."""
+        self._budget, self._count, self._wanted = budget, count, wanted
         self._chosen: dict[Identity, tuple[Match, int]] = {}  # and the cost of its line
         self._sections: dict[Hashable, list[Match]] = {}  # the chosen, as they will be written
-        if "frame" not in costs:
-            costs["gap"], costs["heading"] = count(prompt.GAP), count(prompt.heading(0))
-            costs["instructions"] = count(prompt.INSTRUCTIONS + prompt.CLOSING)
-            costs["between"] = count(prompt.CLOSING + "\n") - count(prompt.CLOSING)
-            costs["frame"] = count(prompt.OPENING + prompt.heading(0, is_today=True) + prompt.CLOSING)
-        self._heading = costs["heading"]
+        self._heading = count(prompt.heading(0))
         self._around, self._used = frame, count(prompt.render((), frame) + "\n") if frame.notice else 0
-        self._frame = costs["frame"]  # what the first line that is no instruction will have to pay
+        # What the first line that is no instruction will have to pay.
+        self._frame = count(prompt.OPENING + prompt.heading(0, is_today=True) + prompt.CLOSING)
 
     @property
     def room(self) -> int:
@@ -95,9 +86,11 @@ class Packer:
         added: list[Match] = []
         limit = min(limit + self._used, self._budget)
         for match in matches:
-            frame = 0 if added else self._costs["instructions"]
+            frame = 0 if added else self._count(prompt.INSTRUCTIONS + prompt.CLOSING)
             if (cost := self._cost(match, match.span, limit - self._used - frame)) is not None:
-                self._frame += 0 if added else self._costs["between"]
+                self._frame += (
+                    0 if added else self._count(prompt.CLOSING + "\n") - self._count(prompt.CLOSING)
+                )
                 self._chosen[match.identity] = match, cost
                 self._used += frame + cost
                 added.append(match)
@@ -127,18 +120,13 @@ class Packer:
         return missed
 
     def block(self) -> Block:
-        chosen = sorted(
-            self._chosen.values(),
-            key=lambda pair: (not pair[0].is_instruction, not pair[0].entry.pinned, -pair[0].score),
-        )
+        chosen = list(self._chosen.values())
+        chosen.sort(key=lambda pair: (not pair[0].is_instruction, not pair[0].entry.pinned, -pair[0].score))
         matches: list[Match] = []
         for match, paid in chosen:  # room to spare goes to showing long notes, and the best turn, whole
             span, cost = whole(match.entry), None
-            if (
-                match.may_grow
-                and match.span != span
-                and (not is_turn(match.entry) or all(map(_is_standing, matches)))
-            ):
+            deserves = not is_turn(match.entry) or all(map(_is_standing, matches))
+            if match.may_grow and match.span != span and deserves:
                 cost = self._cost(match, span, self.room + paid)
             matches.append(match if cost is None else replace(match, span=span))
             self._used += 0 if cost is None else cost - paid
@@ -161,11 +149,8 @@ class Packer:
     def _add_part(self, match: Match, limit: int, *, cut_words: bool = False) -> bool:
         if match.is_fact:  # cutting it might change what it means
             return False
-        room = (
-            limit
-            - self._heading
-            - sum(self._line_cost(need, need.span) + self._heading for need in match.needs)
-        )
+        needed = sum(self._count(prompt.line(need, need.span)) + self._heading for need in match.needs)
+        room = limit - self._heading - needed
 
         def fits(span: Span) -> bool:
             return (match.may_grow or holds(match.span, span)) and self._cost(match, span, room) is not None
@@ -180,13 +165,8 @@ class Packer:
         match = match if span == match.span else replace(match, span=span)
         if not match.needs:
             return self._place(match, limit)
-        room = self.room
-        before = (
-            dict(self._chosen),
-            {part: list(lines) for part, lines in self._sections.items()},
-            self._used,
-            self._frame,
-        )
+        room, sections = self.room, {part: list(lines) for part, lines in self._sections.items()}
+        before = dict(self._chosen), sections, self._used, self._frame
         if all(self._place(each, limit - (room - self.room)) for each in (*match.needs, match)):
             return True
         self._chosen, self._sections, self._used, self._frame = before
@@ -204,7 +184,7 @@ class Packer:
             row = bisect_left(lines, prompt.place(match), key=prompt.place)
             above, below = lines[row - 1] if row else None, lines[row] if row < len(lines) else None
             gaps = prompt.needs_gap(above, match) + prompt.needs_gap(match, below)
-            extra = (gaps - prompt.needs_gap(above, below)) * self._costs["gap"]
+            extra = (gaps - prompt.needs_gap(above, below)) * self._count(prompt.GAP)
         cost = self._cost(match, match.span, limit - extra)
         if cost is not None:
             self._chosen[match.identity] = match, cost
@@ -226,12 +206,4 @@ class Packer:
         """The tokens in its line, or None if that is over the limit."""
         if span[1] - span[0] > _LONGEST_COUNTED + limit * _CHARACTERS_A_TOKEN:
             return None
-        cost = self._line_cost(match, span)
-        return cost if cost <= limit else None
-
-    def _line_cost(self, match: Match, span: Span) -> int:
-        line = prompt.line(match, span)
-        # By its hash, so that the words of a forgotten memory are not kept.
-        if (cost := self._costs.get(key := hash(line))) is None:
-            cost = self._costs[key] = self._count(line)
-        return cost
+        return cost if (cost := self._count(prompt.line(match, span))) <= limit else None

@@ -42,10 +42,6 @@ class Postings(NamedTuple):
         """Without the rows that are not `kept`."""
         return Postings(*(keys[kept[keys & _ROW_MASK]] for keys in self))
 
-    def renumbered(self, new_rows: NDArray[np.intp]) -> "Postings":
-        """The rows must keep their order."""
-        return Postings(*(keys & ~_ROW_MASK | new_rows[keys & _ROW_MASK] for keys in self))
-
     def frequencies(self, terms: Keys) -> NDArray[np.intp]:
         """How many passages hold each term."""
         ends = terms + _ROW_MASK

@@ -72,11 +72,8 @@ def heading(day: int, *, is_today: bool = False) -> str:
 def render(matches: Iterable[Match], frame: Frame) -> str:
     """Instructions, then pinned memories, then the rest in the order in which they happened, up to today."""
     sections = {part: list(together) for part, together in groupby(sorted(matches, key=place), section)}
-    wishes, data, today = (
-        [line(match, match.span) for match in sections.pop(None, ())],
-        [],
-        (False, frame.today),
-    )
+    wishes = [line(match, match.span) for match in sections.pop(None, ())]
+    data, today = [], (False, frame.today)
     for part in sorted({*filter(None, sections), today} if sections else (), key=lambda p: (not p[0], p[1])):
         data.append(heading(part[1], is_today=part == today))
         above = None
@@ -92,26 +89,14 @@ def needs_gap(above: Match | None, match: Match | None) -> bool:
     if above is None or match is None or not is_turn(match.entry) or above.shared != match.shared:
         return False
     before, entry = above.entry, match.entry
-    return (
-        before.speaker not in (None, entry.speaker)
-        and match.follows != before.key
-        and (entry.voice == "assistant" or asks(before))
-    )
+    is_other_side = before.speaker not in (None, entry.speaker)
+    return is_other_side and match.follows != before.key and (entry.voice == "assistant" or asks(before))
 
 
 def place(match: Match) -> tuple[bool, bool, int, str, int, int, str, Span]:
-    entry = match.entry
-    is_pinned = entry.pinned and not match.is_instruction
-    return (
-        not match.is_instruction,
-        not is_pinned,
-        match.day,
-        match.shared or "",
-        entry.at,
-        entry.seq,
-        entry.id,
-        match.span,
-    )
+    entry, is_data = match.entry, not match.is_instruction
+    part = is_data, not (entry.pinned and is_data), match.day
+    return *part, match.shared or "", entry.at, entry.seq, entry.id, match.span
 
 
 def _asked(telling: Telling) -> str:

@@ -74,7 +74,6 @@ class Search:
 def read(
     text: str,
     lead_up: str,
-    *,
     embedder: Embedder,
     reader: Reader | None,
     profile: Profile,
@@ -98,11 +97,8 @@ def read(
         earlier = reader.needs(lead_up)
         needs = needs._replace(about_user=0.0, small_talk=0.0, for_others=earlier.for_others)
         subjects = np.maximum(subjects, _subjects(earlier))
-        weighted = (
-            dict.fromkeys(terms(lead_up, before), min(share, 1))
-            | dict.fromkeys(names(lead_up), 1.0)
-            | weighted
-        )
+        borrowed = dict.fromkeys(terms(lead_up, before), min(share, 1)) | dict.fromkeys(names(lead_up), 1.0)
+        weighted = borrowed | weighted
         found, named = found + before, named | names(lead_up)
     weighted |= dict.fromkeys(profile.aliases(weighted.keys()), 1.0)
     calibration, spans = embedder.calibration(), periods(text, now)

@@ -77,9 +77,8 @@ def score(shortlist: Shortlist, models: Vectors, question: Question, now: int, w
         gate[:] = -_SHUT
     vital = np.zeros(len(rows), np.bool_)
     if question.needs.personal >= SURE:
-        vital[shortlist.passages :] = discretion.is_vital(
-            shortlist.source.index, rows[shortlist.passages :], question
-        )
+        of_facts = slice(shortlist.passages, None)
+        vital[of_facts] = discretion.is_vital(shortlist.source.index, rows[of_facts], question)
     gate[has_every_word | vital] = np.maximum(gate[has_every_word | vital], _AJAR)
     return Scored(shortlist, parts, parts.sum(0, np.float64), gate, bears | vital, vital)
 
@@ -87,14 +86,12 @@ def score(shortlist: Shortlist, models: Vectors, question: Question, now: int, w
 def _bears(shortlist: Shortlist, question: Question, least: Mapping[str, float]) -> Mask:
     """Whether something besides its kind speaks for each: its words, its date, its meaning or its subject."""
     features, rows = dict(zip(FEATURES, shortlist.features, strict=True)), shortlist.rows
-    found: Mask = (features["words"] + features["in_period"] + features["speaker"] > 0) | (
-        features["asked"] > least["asked"]
-    )
+    found: Mask = features["words"] + features["in_period"] + features["speaker"] > 0
+    found |= (features["asked"] > least["asked"]) | (features["need"] > least["need"])
     if not question.chance.blind:
         # "Sure" and "Noted" mean nothing, and so are a little like everything.
         says_enough = (shortlist.source.index.columns.size[rows] > _REMARK) | (features["turn"] == 0)
         found |= says_enough & (features["closeness"] > least["closeness"])
-    found |= features["need"] > least["need"]
     return found
 
 
@@ -115,10 +112,8 @@ def favour_verbatim(scored: Scored, question: Question) -> None:
 def rerank(scopes: Sequence[Scored], reranker: Reranker, question: Question) -> None:
     """Adds the reranker's points to the best passages of all the scopes, and to the facts within them."""
     best: dict[tuple[int, int], str] = {}
-    ranked = sorted(
-        (-points, s, c) for s, scored in enumerate(scopes) for c, points in enumerate(scored.points.tolist())
-    )
-    for _, scope, candidate in ranked:
+    each = (enumerate(scored.points.tolist()) for scored in scopes)
+    for _, scope, candidate in sorted((-p, s, c) for s, own in enumerate(each) for c, p in own):
         index, row = scopes[scope].shortlist.source.index, scopes[scope].shortlist.rows.item(candidate)
         entry = index.entry_at(row)
         [best[scope, row]] = passage_texts(entry.text, entry.speaker, [entry.parts[index.columns.part[row]]])

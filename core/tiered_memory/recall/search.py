@@ -6,7 +6,7 @@ from heapq import nlargest
 from itertools import chain, islice
 
 from tiered_memory.entry import Entry
-from tiered_memory.models.tokens import TokenCounter, is_estimate
+from tiered_memory.models.tokens import TokenCounter
 from tiered_memory.profile.profile import is_heeded
 from tiered_memory.recall import prompt
 from tiered_memory.recall.features import Source
@@ -47,9 +47,7 @@ def best(scopes: Scopes, search: Search, k: int) -> list[Match]:
         for each in (match, *match.needs):
             held = found.setdefault(each.identity, each)
             found[each.identity] = held if held is each else held.joined(each) or held
-    pinned = [
-        match for source in sources for match in selection.pinned(source) if match.similarity >= search.floor
-    ]
+    pinned = [m for source in sources for m in selection.pinned(source) if m.similarity >= search.floor]
     lasting = sorted(({match.identity: match for match in pinned} | found).values(), key=_by_score)
     recent = [match for match in _working(scopes.scratch, search) if match.similarity >= search.floor]
     del recent[max(k // _WORKING_SHARE, k - len(lasting)) :]
@@ -61,15 +59,13 @@ def fit(scopes: Scopes, search: Search, budget: int, count: TokenCounter) -> tup
     selection = Selection([scopes.own, *scopes.shared], search, budget)
     question, working = search.question, _working(scopes.scratch, search)
     frame = prompt.Frame(search.calendar.today(scopes.own.index.latest_offset), search.notice)
-    costs = {} if is_estimate(count) else scopes.own.index.line_costs(count)
-    packer = Packer(budget, count, frame, question.terms if question else (), costs)
+    packer = Packer(budget, count, frame, question.terms if question else ())
 
     wishes = _instructions(scopes.in_prompt or scopes.own, selection, search)
     told = {match.entry.key for match in packer.instruct(wishes, budget // _INSTRUCTIONS_SHARE)}
     pinned = [match for match in selection.pinned(scopes.own) if match.entry.key not in told]
-    packer.pin(
-        pinned + [match for match in working if match.entry.pinned], packer.room, alone=question is None
-    )
+    pinned += [match for match in working if match.entry.pinned]
+    packer.pin(pinned, packer.room, alone=question is None)
     shared = [match for source in scopes.shared for match in selection.pinned(source)]
     packer.pin(shared, packer.room // _SHARED_PINS_SHARE, alone=True)
 
@@ -85,16 +81,10 @@ def in_order(sources: Sequence[Source], search: Search, k: int) -> list[Match]:
     most = max(len(source.allowed) for source in sources)
     selection = Selection(sources, replace(search, threshold=0), most * TOKENS_A_HIT, hits=k)
     if search.question is None:  # nothing to rank by, so the newest come first
-        entries = (
-            (s, s.index.entry_at(row))
-            for s in sources
-            for row in (s.allowed & (s.index.columns.part == 0)).nonzero()[0]
-        )
+        firsts = ((s, row) for s in sources for row in (s.allowed & (s.index.columns.part == 0)).nonzero()[0])
+        entries = ((source.shared, source.index.entry_at(row)) for source, row in firsts)
         newest = nlargest(k, entries, key=lambda pair: (pair[1].at, pair[1].seq))
-        return [
-            selection.companions[s.shared].of(entry, entry.spans[0], 0.5, {"recency": 1})
-            for s, entry in newest
-        ]
+        return [selection.companions[name].of(e, e.spans[0], 0.5, {"recency": 1}) for name, e in newest]
     return [match for _, match in islice(selection.by_points(), k)]
 
 
@@ -116,18 +106,8 @@ def _working(scratch: Sequence[Entry], search: Search) -> list[Match]:
             cosines = entry.vectors.dot(search.question.vector).tolist()
             passage, similarity = cosines.index(max(cosines)), min(max(cosines), 1.0)
         score, day = _NEWEST_WORKING * _WORKING_DECAY ** len(matches), search.calendar.day(entry)
-        matches.append(
-            Match(
-                entry,
-                entry.spans[passage],
-                score,
-                similarity,
-                {"recency": 1},
-                day,
-                may_grow=True,
-                redacts=search.settings.redact_secrets,
-            )
-        )
+        match = Match(entry, entry.spans[passage], score, similarity, {"recency": 1}, day, may_grow=True)
+        matches.append(replace(match, redacts=search.settings.redact_secrets))
     return matches
 
 

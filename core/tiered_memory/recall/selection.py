@@ -6,7 +6,7 @@ All of that is done a batch at a time, so that little is worked out for those th
 
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, repeat
 
 import numpy as np
 
@@ -43,15 +43,12 @@ class Selection:
         question = search.question
         self._now, self._survey = min(search.at, to_micros(search.calendar.clock)), None
         if question and self._sources:
-            self._survey = Survey(
-                self._sources, question, search.weights, self._now, gated=search.threshold is None
-            )
+            is_gated = search.threshold is None
+            self._survey = Survey(self._sources, question, search.weights, self._now, gated=is_gated)
         self._shown = {s.shared: self._survey.shown(s) if self._survey else s.current for s in sources}
         profiles = [source.profile for source in sources]
         self.companions = {s.shared: Companions(s, self._shown[s.shared], profiles, search) for s in sources}
-        self._repeats = Repeats(
-            search.weights.repeats, lambda match: self.companions[match.shared].answers(match)
-        )
+        self._repeats = Repeats(lambda match: self.companions[match.shared].answers(match))
         self._depth = max(_LEAST_DEPTH, 3 * budget // TOKENS_A_HIT)
         self._scored: list[Scored] = []
         self._kept: set[tuple[int, int]] = set()  # by the number of its scope, and its own
@@ -99,10 +96,8 @@ class Selection:
     def by_points(self) -> Iterator[tuple[int, Match]]:
         """Each shortlisted memory once, whatever it is worth, with the number of its scope."""
         seen: set[Identity] = set()
-        everything = (
-            (-p, s, -c) for s, scored in enumerate(self._scored) for c, p in enumerate(scored.points.tolist())
-        )
-        for _, scope, candidate in sorted(everything):
+        points = (enumerate(scored.points.tolist()) for scored in self._scored)
+        for _, scope, candidate in sorted((-p, s, -c) for s, own in enumerate(points) for c, p in own):
             if (match := self._match(self._scored[scope], -candidate)).identity not in seen:
                 seen.add(match.identity)
                 yield scope, match
@@ -157,13 +152,9 @@ class Selection:
         search = self._search
         assert search.question is not None and self._survey is not None
         now, floor = to_micros(search.calendar.clock), search.floor - _ROUNDING if search.floor > 0 else None
-        self._scored = [
-            ranking.score(shortlist, self._survey.weights, search.question, now, search.weights)
-            for shortlist in self._survey.shortlists(
-                self._depth, floor if discreet else None, discreet=discreet
-            )
-            if len(shortlist.rows)
-        ]
+        shortlists = self._survey.shortlists(self._depth, floor if discreet else None, discreet=discreet)
+        models, found = self._survey.weights, (each for each in shortlists if len(each.rows))
+        self._scored = [ranking.score(each, models, search.question, now, search.weights) for each in found]
         if not self._packed:
             for scored in self._scored:
                 ranking.favour_verbatim(scored, search.question)
@@ -178,9 +169,8 @@ class Selection:
         return is_eased and bool(scored.gate.max() > -self._search.weights.worth["wide_open"])
 
     def _is_ungated(self, scored: Scored) -> bool:
-        return self._search.threshold is not None or (
-            self._about_user and scored.shortlist.source.shared is None
-        )
+        is_own = scored.shortlist.source.shared is None
+        return self._search.threshold is not None or (self._about_user and is_own)
 
     @property
     def _about_user(self) -> bool:
@@ -196,10 +186,8 @@ class Selection:
         current = (fact.shown for fact in reversed(own.profile.listed) if fact.is_current(self._now))
         facts = [t for t in current if t.said.kind == "fact" and companions.is_shown(t.entry, t.span)]
         facts.sort(key=lambda telling: -round(telling.said.confidence * (0.5 + telling.entry.importance), 1))
-        return [
-            companions.of_fact(telling, 0.5 + 0.25 / (1 + place), {"fact": 1})
-            for place, telling in enumerate(facts[: self._depth])
-        ]
+        scores = (0.5 + 0.25 / place for place in range(1, self._depth + 1))
+        return [companions.of_fact(*pair, {"fact": 1}) for pair in zip(facts, scores, strict=False)]
 
     def _candidates(self) -> Iterator[tuple[Match, Lookalikes]]:
         """If all of a shortlist deserved room and the caller still wants more, it is made longer."""
@@ -223,12 +211,10 @@ class Selection:
                     earlier = earlier[-_LARGEST_BATCH:] + batch
                     del vectors[: -len(earlier)]
                     baseline = self._search.question.calibration.baseline
-                    alike = lookalikes(earlier, np.array(vectors), baseline, self._search.weights.repeats)
+                    alike = lookalikes(earlier, np.array(vectors), baseline)
                     yield from ((match, alike.get(match, {})) for match in batch)
-            if not any(
-                not scored.shortlist.complete and sum(s == scope for s, _ in order) >= self._depth
-                for scope, scored in enumerate(self._scored)
-            ):
+            cut_short = (scope for scope, scored in enumerate(self._scored) if not scored.shortlist.complete)
+            if not any(sum(s == scope for s, _ in order) >= self._depth for scope in cut_short):
                 return
             self._depth *= 4
             self._score()
@@ -247,10 +233,8 @@ class Selection:
                 own_odds = ranking.worth(scored, ranking.log_total([scored]), question, weights)
             if self._search.reranker:  # its favourites take most of the odds, which must not cut the rest
                 rivals = list(map(ranking.before_reranking, [scored] if is_own else passed.values()))
-                before = ranking.worth(
-                    ranking.before_reranking(scored), ranking.log_total(rivals), question, weights
-                )
-                own_odds = np.maximum(own_odds, before)
+                plain, plain_total = ranking.before_reranking(scored), ranking.log_total(rivals)
+                own_odds = np.maximum(own_odds, ranking.worth(plain, plain_total, question, weights))
             kept = ranking.worth_its_room(scored, own_odds, tokens / self._budget, question, weights)
             kept |= self._is_ungated(scored)
             if not self._packed:  # with few hits to give, better ones need not shut out a clear match
@@ -269,13 +253,7 @@ class Selection:
             if is_own and len(passed) > 1:
                 costs = tokens[chosen] if self._packed else np.ones(len(chosen))
                 reserved = costs.cumsum() - costs / 2 <= (self._hits or self._budget) / _OWN_SHARE
-            queue += zip(
-                (~reserved).tolist(),
-                (-merit[chosen]).tolist(),
-                [scope] * len(chosen),
-                chosen.tolist(),
-                strict=True,
-            )
+            queue += zip((~reserved).tolist(), (-merit[chosen]).tolist(), repeat(scope), chosen.tolist())
         if len(passed) > 1:
             queue.sort(key=lambda item: item[:2])
         order = [(scope, candidate) for _, _, scope, candidate in queue]

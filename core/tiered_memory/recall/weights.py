@@ -48,7 +48,6 @@ class Weights:
         self.reading: Mapping[str, float] = fitted["reading"]
         self.worth: Mapping[str, float] = fitted["worth"]
         self.least: Mapping[str, float] = fitted["least"]
-        self.repeats: Mapping[str, float] = fitted["repeats"]
         self._table = np.zeros((len(MODELS), len(FEATURES), len(CONDITIONS)), np.float32)
         for number, model in enumerate(MODELS):
             for term, weight in fitted[model].items():

@@ -17,18 +17,6 @@ STOP_WORDS = _set(
     what when where which while who whom whose why will with would wouldn you your yours yourself"""
 )
 
-# Two memories that differ in one of these say different things. Negations in a few other languages too.
-CONTRASTS = _set(
-    """no not t never nor none cannot without stopped quit former formerly off before after above below under
-    down more less only he she two three four five six seven eight nine ten eleven twelve twice first second
-    third nao nunca nem ni pas jamais non nicht kein keine nie niet не нет 不 没 未 ない せん 안 않"""
-)
-# And two that differ only in these say the same.
-FILLER = _set(
-    "a an the am is are be m s i me my user it that very really quite lot much currently always still"
-)
-LIKING = _set("like likes love loves enjoy enjoys adore adores prefer prefers preference fan fond")
-
 PAST = _set("did was were had happened said told")
 LOOKS_AHEAD = re.compile(
     rf"^(?!.*\b(?:{'|'.join(PAST)})\b).*\b(?:will|ll|shall|should|can|am|is|are|do)\b", re.DOTALL
