@@ -153,6 +153,7 @@ def marking_loss(scores, batch):
 
 def loss_of(network, task, batch):
     scores, real = network(batch)
+    scores = scores.float()
     if task == net.READ:
         return marking_loss(scores, batch)
     means = (scores * real[..., None]).sum(1) / real.sum(1, keepdim=True)
@@ -196,7 +197,8 @@ def train(corpus, epochs):
     )
     losses = dict.fromkeys(net.TASKS, 1.0)
     for step, (task, batch) in enumerate(steps, 1):
-        loss = loss_of(network, task, batch)
+        with torch.autocast("cpu", enabled=torch.cpu._is_avx512_bf16_supported()):  # a third faster
+            loss = loss_of(network, task, batch)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
         optimiser.step(), schedule.step(), optimiser.zero_grad()

@@ -29,8 +29,9 @@ def need(index: ScopeIndex, rows: Numbers, question: Question) -> Vectors:
 def is_vital(index: ScopeIndex, rows: Numbers, question: Question) -> Mask:
     """Whether each is an allergy, a medicine or the like, which the request touches."""
     columns, subjects = index.columns, index.columns.subjects[rows]
-    found: Mask = (question.subjects[subjects] * columns.chances[rows] >= _MUST[subjects]).any(1)
-    return found & (columns.confidence[rows] >= SURE)
+    is_touched = (question.subjects[subjects] * columns.chances[rows] >= _MUST[subjects]).any(1)
+    found: Mask = (columns.confidence[rows] >= SURE) & is_touched
+    return found
 
 
 def without_private(index: ScopeIndex, allowed: Mask, question: Question, covered: Vectors) -> Mask:

@@ -6,6 +6,7 @@ import threading
 from bisect import bisect_right
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, starmap
 from typing import Any, NamedTuple, TypeAlias
 
@@ -349,7 +350,7 @@ class ScopeIndex:
         described = [_parts_of(entry) for entry, _ in puts]
         texts, *of_part = zip(*chain.from_iterable(described), strict=True)
         of_memory, counts = zip(*starmap(self._of_memory, puts), strict=True), list(map(len, described))
-        repeated = (np.repeat(own, counts) for own in map(np.array, of_memory, _OF_MEMORY))
+        repeated = map(partial(np.repeat, repeats=counts), map(np.array, of_memory, _OF_MEMORY))
         return Columns._make((*repeated, *map(np.array, of_part, _OF_PART))), texts
 
     def _of_memory(self, entry: Entry, until: int) -> tuple[Any, ...]:
