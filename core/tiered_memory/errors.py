@@ -21,7 +21,7 @@ class MemoryRefusedError(TieredMemoryError):
 
 
 class ModelError(TieredMemoryError):
-    """The embedder, reranker or token counter could not be loaded, failed or returned nonsense."""
+    """The embedder, reader, reranker or token counter could not be loaded, failed or returned nonsense."""
 
 
 class EmbedderMismatchError(ModelError):

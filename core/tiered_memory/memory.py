@@ -144,7 +144,7 @@ class TieredMemory:
     def context(
         self, query: str, *, budget: int = 500, tier: TiersLike | None = None, **asked: Unpack[Asked]
     ) -> Context:
-        """A block for a prompt, of at most `budget` tokens: the pinned memories, then the most relevant."""
+        """A block for a prompt, of at most `budget` tokens: instructions, pins, then the most relevant."""
         question, k = self._query(query, Filter.of(tier, asked), asked)
         return recalling.context(self._engine(), question, arguments.count("budget", budget), k)
 
