@@ -81,7 +81,7 @@ def download(
         Path | None, Argument(metavar="[FOLDER]", help="Also copy the model here, for another machine.")
     ] = None,
 ) -> None:
-    """Fetch the base model and the vocabulary for counting tokens, which is all that the defaults download."""
+    """Fetch all that the defaults download: the base model, and the vocabulary for counting tokens."""
     from tiered_memory.models import encoder, hub
     from tiered_memory.models.tokens import as_token_counter
 
