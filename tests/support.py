@@ -15,7 +15,7 @@ from uuid import uuid4
 import httpx
 import numpy as np
 
-from tiered_memory import Comparison, Needs
+import tiered_memory  # perhaps an earlier release, with fewer names
 
 ROOT = Path(__file__).parent.parent
 EVALUATION_DATA = ROOT.parent / "shared" / "data"
@@ -48,13 +48,13 @@ class ReadsNothing:
         return ()
 
     def compare(self, earlier, later):
-        return Comparison()
+        return tiered_memory.Comparison()
 
     def concerns(self, topic, text):
         return 0.0
 
     def needs(self, request):
-        return Needs()
+        return tiered_memory.Needs()
 
     def subjects(self, note):
         return {}

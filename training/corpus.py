@@ -8,11 +8,16 @@ import zlib
 from collections import defaultdict
 from pathlib import Path
 
-from tiered_memory.reading.subjects import TOPIC_OF
+from tiered_memory.reading.subjects import TOPIC_OF, TOPICS
+from tiered_memory.text.terms import terms_of
 from training import marks
 from training.marks import EXAMPLES, Message, Piece
 
 HELD_OUT = 25  # one example in this many is kept for checking
+STRESS = 3  # times that an epoch has the examples of a file that is new to the network
+# Of these, a person has only one or two. Statements on any other subject seldom end each other.
+FEW = {*TOPICS["work"], *TOPICS["home"], *TOPICS["technology"], "name", "age", "religion", "body", "diet"}
+FEW |= {"drink", "partner", "study", "money", "transport", "schedule", "style", "origin"}
 REPLIES = (
     "Noted.",
     "Okay.",
@@ -25,6 +30,7 @@ REPLIES = (
 )
 LABELS = ("Paolo: ", "Mei: ", "user: ", "@assistant ", "Update: ", "FYI - ", "Note: ", "1. ", "- ", "14:02 ")
 OPENERS = ("By the way, ", "Also, ", "ok so ", "Actually, ", "Hi! ", "btw ", "Thanks. ", "For context, ")
+WHEN = (" last week", " last month", " yesterday", " in March", " recently", " two weeks ago", " last year")
 _FIRST_PERSON = re.compile(r"\b(i|im|my|we|our|me)\b|我", re.IGNORECASE)
 
 
@@ -32,8 +38,10 @@ def is_held_out(text, one_in=HELD_OUT):
     return zlib.crc32(text.encode()) % one_in == 0
 
 
-def rows_in(folder):
-    return [row for path in sorted((EXAMPLES / folder).glob("*.txt")) for row in marks.lines(path)]
+def rows_in(folder, stressed=()):
+    paths = sorted((EXAMPLES / folder).glob("*.txt"))
+    paths += (STRESS - 1) * [path for path in paths if any(map(path.samefile, stressed))]
+    return [row for path in paths for row in marks.lines(path)]
 
 
 def public(folder, name):
@@ -56,13 +64,13 @@ def labelled(folder):
 class Corpus:
     """`folder` holds the public data. Each method gives one epoch, which differs from the last."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, stressed=()):
         self.chance = random.Random(0)
 
         def plain(rows):
             return [marks.message(row, is_detailed=False) for row in rows]
 
-        written = [*map(marks.message, rows_in("messages")), *labelled(folder)]
+        written = [*map(marks.message, rows_in("messages", stressed)), *labelled(folder)]
         self.held_out = [message for message in written if is_held_out(message.text)]
         self._written = [message for message in written if not is_held_out(message.text)]
         self._written += plain(marks.lines(folder / "marked.txt"))
@@ -83,12 +91,12 @@ class Corpus:
             for piece in message.pieces
             if piece.subject
         ]
-        self._pairs = list(marks.pairs(rows_in("pairs")))
+        self._pairs = list(marks.pairs(rows_in("pairs", stressed)))
         shared = (row.split(" | ") for row in marks.lines(folder / "pairs.txt"))
         self._pairs += [tuple(row) for row in shared if len(row) == 3 and row[0] in "RBS"]
         self.held_out_pairs = [pair for pair in self._pairs if is_held_out(pair[1])]
         self._pairs = [pair for pair in self._pairs if not is_held_out(pair[1])]
-        topics = list(marks.topics(rows_in("topics")))
+        topics = list(marks.topics(rows_in("topics", stressed)))
         self.held_out_topics = [topic for topic in topics if is_held_out(topic[0]["1"], 6)]
         self._topics = [topic for topic in topics if not is_held_out(topic[0]["1"], 6)]
         self._by_subject = defaultdict(list)
@@ -110,7 +118,8 @@ class Corpus:
             (earlier, one, _), (later, other, _) = chance.sample(self.facts, 2)
             if TOPIC_OF[one.subject] != TOPIC_OF[other.subject]:
                 pairs.append(("B", earlier, chance.choice([later, chance.choice(self._pairs)[2]])))
-        pairs += map(self._compared, self._some_slots(4_000))
+        pairs += [("B", *pair) for pair in self._neighbours()]
+        pairs += map(self._compared, self._some_slots(5_000))
         same = chance.sample(self._pairs, 100)
         return pairs + [("S", text, self._retyped(text, 1)) for _, text, _ in same]
 
@@ -145,6 +154,25 @@ class Corpus:
             found += [(topic, text, True)] + [(topic, other, False)] * (its.subject != piece.subject)
         return found
 
+    def _neighbours(self):
+        """Statements that are as near to each other as rivals in a profile are, and that both hold."""
+        chance = self.chance
+        for text, piece, message in chance.sample(self.facts, 4_500):
+            kin = [s for s in TOPICS[TOPIC_OF[piece.subject]] if s != piece.subject and s not in FEW]
+            others = self._by_subject[
+                piece.subject if piece.subject not in FEW else chance.choice(kin or ["hobby"])
+            ]
+            own = terms_of(text)
+            other, whole = max(chance.choices(others, k=30), key=lambda pair: len(own & terms_of(pair[0])))
+            if whole != message.text and 2 * len(own & terms_of(other)) <= len(own):
+                yield chance.sample([text, other], 2)
+        for _, piece, message in chance.sample(self.facts, 2_000):
+            if others := [p.text for p in message.pieces if p.subject and p is not piece]:
+                yield piece.text, chance.choice(others)
+        for said, _, about in self._topics:
+            if len(about) > 1:
+                yield [said[number] for number in chance.sample(sorted(about), 2)]
+
     def _some_slots(self, count):
         """Those with many values have more to teach."""
         return self.chance.choices(self.slots, [len(slot.values) ** 0.5 for slot in self.slots], k=count)
@@ -171,7 +199,7 @@ class Corpus:
         kin = chance.choice([each for each in self.slots if TOPIC_OF[each.subject] == TOPIC_OF[slot.subject]])
         cases = [
             ("R" if slot.holds_one else "B", self._filled(slot, slot.holds, new), 4),
-            ("R", self._filled(slot, slot.changed, new), 2 * slot.holds_one),
+            ("R", self._filled(slot, slot.changed, new), 4 * slot.holds_one),
             ("R", self._filled(slot, slot.ended, old), 1),
             ("B", self._filled(slot, slot.ended, new), 0.7),
             ("B", self._filled(slot, slot.other, new), 2),
@@ -179,13 +207,15 @@ class Corpus:
             ("S", self._filled(slot, slot.holds, old), 1),
         ]
         [(relation, later, _)] = chance.choices(cases, [weight for _, _, weight in cases])
+        if chance.random() < 0.3 and any(later == frame.replace("{}", new) for frame in slot.changed):
+            later += chance.choice(WHEN)  # or a date would come to mean that nothing has changed
         return relation, self._retyped(self._filled(slot, slot.holds, old)), self._retyped(later)
 
     def _varied(self, message):
         chance, pieces, before = self.chance, list(message.pieces), message.before
         is_detailed, roll = message.is_detailed, chance.random()
         if not before and roll < 0.14:  # people say several things in one message, some of them at length
-            others = chance.sample(self._alone, 1) + chance.sample(self._prompts, 2 * (roll < 0.03))
+            others = chance.sample(self._alone, 1 + (roll < 0.07)) + chance.sample(self._prompts, roll < 0.03)
             parts = chance.sample([message, *others], len(others) + 1)
             pieces = [piece for part in parts for piece in (*_ended(part), Piece(chance.choice("  \n")))][:-1]
             is_detailed = all(part.is_detailed for part in parts)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 from torch.nn import functional
 
 from tiered_memory.models import encoder
@@ -20,6 +20,7 @@ from training.graph import EPSILON, HEADS
 
 EPOCHS, RATE, HEAD_RATE, DROPOUT, BATCH_TOKENS = 4, 4e-4, 4e-3, 0.1, 900
 HALFWAY_GAIN, WORDS_GAIN = 3.0, 4.0  # which bring these to the size of the last states
+GAINS = torch.tensor([1, HALFWAY_GAIN, WORDS_GAIN]).repeat_interleave(encoder.WIDTH)
 UNKNOWN = -100
 KIND_OF = dict(zip((None, "F", "T", "I", "W", "S", "X", "XP", "XA", "P"), range(len(net.KINDS)), strict=True))
 # Files that mark only kinds do not tell these apart.
@@ -71,10 +72,25 @@ class Network(torch.nn.Module):
         earlier = torch.cat([halfway * HALFWAY_GAIN, words * WORDS_GAIN], -1)
         return self.head(torch.cat([x, self._dropped(earlier)], -1)), real
 
+    def load(self):
+        """What `save` wrote, as nearly as its bytes allow."""
+        saved = {name: torch.tensor(weight) for name, weight in load_file(net.LAYERS_FILE).items()}
+        state = {
+            "roles": saved["roles"],
+            "head.weight": saved["head"].T / GAINS,
+            "head.bias": saved["head_bias"],
+        }
+        for key in self.layers:
+            weight = saved[name := key.replace("/", ".")]
+            if weight.ndim == 2:
+                weight = weight.T * saved[name.replace(".weight", ".scale")][:, None]
+                weight *= saved[name.replace("widen.weight", "damping")] if "widen" in name else 1
+            state[f"layers.{key}"] = weight
+        self.load_state_dict(state)
+
     def save(self):
         weights = {name.replace("/", "."): w.detach().numpy() for name, w in self.layers.items()}
-        gains = torch.tensor([1, HALFWAY_GAIN, WORDS_GAIN]).repeat_interleave(encoder.WIDTH)
-        own = {"roles": self.roles, "head": (self.head.weight * gains).T, "head_bias": self.head.bias}
+        own = {"roles": self.roles, "head": (self.head.weight * GAINS).T, "head_bias": self.head.bias}
         own = {name: weight.detach().contiguous().numpy() for name, weight in own.items()}
         save_file(encoder.quantised(weights) | own, net.LAYERS_FILE)
 
@@ -180,16 +196,18 @@ def batches(corpus, chance):
     return chance.sample(found, len(found))
 
 
-def train(corpus, epochs):
+def train(corpus, epochs, *, resumes):
     torch.manual_seed(0)
     torch.set_flush_denormal(True)
     network, chance, started = Network(), random.Random(0), time.monotonic()
+    if resumes:
+        network.load()
     steps = [batch for _ in range(epochs) for batch in batches(corpus, chance)]
     groups = [{"params": [*network.layers.values(), network.roles]}, {"params": network.head.parameters()}]
     optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser,
-        [RATE, HEAD_RATE],
+        [rate / (2 if resumes else 1) for rate in (RATE, HEAD_RATE)],
         len(steps),
         pct_start=0.06,
         anneal_strategy="linear",
@@ -224,6 +242,12 @@ def _padded(rows, filler):
 if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--folder", type=Path, default="../shared/data", help="where the public data is")
-    options.add_argument("--epochs", type=int, default=EPOCHS)
+    options.add_argument(
+        "--add",
+        type=Path,
+        nargs="+",
+        default=(),
+        help="new files of examples: go on from the shipped weights",
+    )
     args = options.parse_args()
-    train(Corpus(args.folder), args.epochs).save()
+    train(Corpus(args.folder, args.add), 1 if args.add else EPOCHS, resumes=bool(args.add)).save()

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from chromadb.api.models.Collection import Collection
 
-from tests.support import bag_of_words, files_holding, texts
+from tests.support import ReadsNothing, bag_of_words, files_holding, texts
 from tiered_memory import TieredMemory
 
 FACTS = [f"fact {n}" for n in range(1_000)]
@@ -14,7 +14,7 @@ FACTS = [f"fact {n}" for n in range(1_000)]
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
     folder = tmp_path_factory.mktemp("large")
-    with TieredMemory(folder, embedder=bag_of_words, default_tier="semantic") as memory:
+    with TieredMemory(folder, embedder=bag_of_words, reader=ReadsNothing()) as memory:
         memory.remember([{"id": "secret", "text": "swordfish"}, {"id": "home", "text": "Porto"}, *FACTS])
     return folder
 

@@ -212,7 +212,7 @@ def test_a_worker_that_stalls_after_any_request_undoes_nothing(worker):
         for memory in slow, other, worker():
             assert [(r.text, r.importance) for r in memory.records(scope=step)] == [("Lisbon", 0.9)]
             assert texts(memory.recall("PIN", scope=step, threshold=-1)) == ["Lisbon"]
-    assert step >= 3
+    assert step >= 2  # it adds its commit, and reads whether that won
 
 
 @pytest.mark.parametrize("filters", [{}, {"tier": "semantic"}])

@@ -19,7 +19,7 @@ TERMS = {
         assistant assistant*past_reply
     """,
     "rank_passage": """
-        meaning meaning*blind meaning*small high_meaning note_meaning
+        meaning meaning*blind meaning*small some_meaning note_meaning
         words words*blind words*small words*echo words*impersonal coverage density rare_name
         nearby_words nearby_words*named asked asked*named before*past_reply after
         session session*named day day*impersonal speaker
