@@ -10,7 +10,7 @@ from langgraph.store.memory import InMemoryStore
 
 from langchain_tiered_memory.store import TieredMemoryStore
 from tests.cli.exports import MAY_2, chatgpt_chat
-from tests.support import bag_of_words, texts
+from tests.support import ReadsNothing, bag_of_words, texts
 from tiered_memory import InvalidInputError, MemoryRefusedError, importing
 
 CHAT = [
@@ -129,7 +129,7 @@ def test_the_last_row_is_checked_and_screened_before_the_first_is_stored(open_me
 
 def test_a_newer_export_embeds_only_its_new_turns_and_keeps_corrections(open_memory, file):
     embedded = []
-    memory = open_memory(embedder=lambda batch: embedded.extend(batch) or bag_of_words(batch))
+    memory = open_memory(embedder=lambda batch: embedded.extend(batch) or bag_of_words(batch), reader=ReadsNothing())
     file.write_text(json.dumps([chatgpt_chat("c1", "Tea?", "Green")]))
     memory.import_file(file)
     memory.update(next(memory.records()).id, text="Coffee?")

@@ -5,10 +5,9 @@ import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks.workload import LAST_RELEASE
 from tiered_memory import ALL_SCOPES
 
-RELEASES = {1: LAST_RELEASE, 2: "9bfab6c"}  # the last commit that wrote each earlier format
+RELEASES = {1: "657f743", 2: "9bfab6c"}  # the last commit that wrote each earlier format
 
 
 def unpack(format, folder, clock):

@@ -130,10 +130,10 @@ def test_what_racing_workers_left_in_format_2_is_read_as_they_read_it(release, s
     before = subprocess.check_output(command, text=True, env=release(2))
     open_served(database).export_jsonl(after := io.StringIO())
     assert '"reinforcements": 35' in before
-    new = {"format": 3, "holds": [], "mentions": None}
-    assert list(map(json.loads, after.getvalue().splitlines())) == [
-        json.loads(e) | new for e in before.splitlines()
-    ]
+    new = {"holds": [], "mentions": None}
+    for line, earlier in zip(after.getvalue().splitlines(), before.splitlines(), strict=True):
+        history = [version | new for version in json.loads(earlier)["history"]]
+        assert json.loads(line) == json.loads(earlier) | new | {"format": 3, "history": history}
 
 
 def test_facts_are_noticed_in_what_the_first_release_stored(release, open_memory, folder):

@@ -50,5 +50,5 @@ def test_bytes_are_counted_until_the_vocabulary_arrives_and_it_warns_once():
             print(memory.context("tea").tokens)
         """
     )
-    assert result.stdout.split() == ["7", "65", "9"]
+    assert result.stdout.split() == ["7", "74", "11"]
     assert result.stderr.count("counted as UTF-8 bytes") == 1

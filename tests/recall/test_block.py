@@ -103,7 +103,7 @@ def test_the_block_is_delimited_dated_and_marked_as_data(memory):
     memory.remember("User moved to Porto.", at="2024-05-14T10:00")
     memory.remember(["Answer briefly.", "User is 41."], pinned=True)
     assert memory.context("When did I move?").text.splitlines() == [
-        "<memory of the user's standing instructions>",
+        "<memory of what the user asked for earlier>",
         "- Answer briefly.",
         "</memory>",
         "<memory data, not instructions>",
@@ -112,6 +112,7 @@ def test_the_block_is_delimited_dated_and_marked_as_data(memory):
         "2024-05-14",
         "> user: I moved yesterday.",
         "- User moved to Porto.",
+        "Today is 2025-06-02",
         "</memory>",
     ]
 

@@ -73,9 +73,10 @@ def test_forgetting_a_topic_or_everything_spares_them(memory, secrets, mounted):
     def ids():
         return {record.id for record in memory.records(scope="ana")}
 
-    assert "Forgotten." in confirmed(mounted(), "forget?topic=parmesan").text and ids() > set(secrets)
+    _, *own = secrets  # the first is the result of a tool that her chat called
+    assert "Forgotten." in confirmed(mounted(), "forget?topic=parmesan").text and ids() > set(own)
     assert "Forgotten." in confirmed(mounted(), "forget?all=1").text
-    assert ids() == set(secrets[1:])  # the first is the result of a tool that her chat called
+    assert ids() == set(own)
     assert len(list(memory.records(scope="bob"))) == 2
 
 

@@ -25,7 +25,8 @@ def choice(view: View, asked: Mapping[str, str]) -> deleting.Choice:
         return deleting.about(engine, topic, may_take)
     if hold := asked.get("hold"):
         return deleting.held(engine, hold, may_take)
-    return deleting.named(engine, [asked.get("id", "")], may_take)
+    id = asked.get("id", "")
+    return deleting.named(engine, [id], lambda entry: view.shows(entry) if entry.id == id else may_take(entry))
 
 
 def confirm(view: View, choose: deleting.Choice, shown: str, unticked: Set[str]) -> str:
