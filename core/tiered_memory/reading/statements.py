@@ -24,9 +24,10 @@ _FAMILIES: Final = {
 _MEMBERS: Final = np.array([[kind in family for family in _FAMILIES] for kind in net.KINDS], np.float32)
 _MARKED: Final = 0.3  # the chance from which a token is part of a statement
 _SECRET: Final = len(_FAMILIES) - 1
-_GAP: Final = 4  # tokens
+_GAP: Final = 8  # tokens
 _SURELY_OPENS: Final = 2.0  # log odds
 _REACH: Final = 28  # characters by which a statement is widened to the edge of its clause
+_FAR_REACH: Final = 80  # or to the end of one that is no question
 _BRIEF: Final = 16  # characters, within which an answer always needs its question
 _LONGEST_QUESTION: Final = 200
 _CLAUSE_EDGE: Final = regex.compile(r"[.,;:!?…](?!\w)|[\n—()。，；！？、،؟।]| [-–] ")
@@ -85,8 +86,8 @@ def _clause(text: str, start: int, end: int, least: int, most: int) -> Span:
     edges = [edge.end() for edge in _CLAUSE_EDGE.finditer(text, max(start - _REACH, least), start + 1)]
     edges = [0] * (start <= _REACH and not least) + [edge for edge in edges if edge <= start]
     start = edges[-1] if edges else start
-    edge = _CLAUSE_EDGE.search(text, max(end - 1, start), min(end + _REACH, most) + 1)
-    if edge and edge.start() < most:
+    edge = _CLAUSE_EDGE.search(text, max(end - 1, start), min(end + _FAR_REACH, most) + 1)
+    if edge and edge.start() < most and (edge.start() <= end + _REACH or edge[0] not in QUESTION_MARKS):
         end = edge.end() if edge[0] in ".!。！।" else max(edge.start(), end)
     elif most == len(text) <= end + _REACH:
         end = most
