@@ -8,16 +8,13 @@ import zlib
 from collections import defaultdict
 from pathlib import Path
 
-from tiered_memory.reading.subjects import TOPIC_OF, TOPICS
+from tiered_memory.reading.subjects import FEW, TOPIC_OF, TOPICS
 from tiered_memory.text.terms import terms_of
 from training import marks
 from training.marks import EXAMPLES, Message, Piece
 
 HELD_OUT = 25  # one example in this many is kept for checking
 STRESS = 3  # times that an epoch has the examples of a file that is new to the network
-# Of these, a person has only one or two. Statements on any other subject seldom end each other.
-FEW = {*TOPICS["work"], *TOPICS["home"], *TOPICS["technology"], "name", "age", "religion", "body", "diet"}
-FEW |= {"drink", "partner", "study", "money", "transport", "schedule", "style", "origin"}
 REPLIES = (
     "Noted.",
     "Okay.",

@@ -129,7 +129,9 @@ def test_the_last_row_is_checked_and_screened_before_the_first_is_stored(open_me
 
 def test_a_newer_export_embeds_only_its_new_turns_and_keeps_corrections(open_memory, file):
     embedded = []
-    memory = open_memory(embedder=lambda batch: embedded.extend(batch) or bag_of_words(batch), reader=ReadsNothing())
+    memory = open_memory(
+        embedder=lambda batch: embedded.extend(batch) or bag_of_words(batch), reader=ReadsNothing()
+    )
     file.write_text(json.dumps([chatgpt_chat("c1", "Tea?", "Green")]))
     memory.import_file(file)
     memory.update(next(memory.records()).id, text="Coffee?")

@@ -15,7 +15,7 @@ from tiered_memory.recall import weights
 from tiered_memory.threads import Latest
 from training.ranking import fitting, scopes
 
-EVERYDAY = ("everyday", "everyday, in less", "everyday, long")
+EVERYDAY = ("everyday", "everyday, in less", "everyday, long", "everyday, long, in less")
 CHATS = (*EVERYDAY, "friends", "long chats", "task chats")
 NOTES = ("notes", "friends' facts")
 # Each number, the values to try, and the sets that it acts on. It starts at the middle one.
@@ -26,12 +26,13 @@ SEARCHED = {
     ("reading", "short_word"): ((0.3, 0.6, 1.0), ("everyday",)),
     ("reading", "lead_up"): ((1.0, 2.0, 3.0), ("follow-ups",)),
     ("worth", "thrift"): ((0.3, 0.6, 1.0), CHATS),
+    ("worth", "fact_first"): ((0.4, 0.8, 1.4), CHATS),
     ("worth", "turn_price"): ((0.07, 0.15, 0.3), CHATS),
     ("worth", "few_turns"): ((30, 60, 120), ("everyday", "task chats")),
-    ("worth", "note_price"): ((0.05, 0.1, 0.3), NOTES),
+    ("worth", "note_price"): ((0.03, 0.06, 0.15), NOTES),
     ("worth", "wide_open"): ((1.5, 2.5, 4.0), ("everyday, long", "friends' facts", "documents")),
     ("worth", "blind_words"): ((0.15, 0.25, 0.4), ("no reader", "no meaning")),
-    ("least", "closeness"): ((1.5, 2.0, 2.5), ("everyday", "notes", "shared notes")),
+    ("least", "closeness"): ((0.0, 0.3, 1.0), ("everyday", "notes", "shared notes")),
     ("least", "need"): ((0.003, 0.01, 0.03), (*EVERYDAY, "notes")),
     ("least", "asked"): ((2.0, 3.0, 5.0), ("everyday", "looked up")),
 }

@@ -12,7 +12,7 @@ from tiered_memory.recall.features import Survey
 from tiered_memory.recall.weights import CONDITIONS, FEATURES, place
 from training.ranking.scopes import UNRELATED
 
-# Which weights each model has. They were chosen by leaving one family of data sets out.
+# Which weights each model has. Few depend on `named`, since only a few invented friends would teach them.
 TERMS = {
     "glance": """
         meaning meaning*blind words words*blind speaker in_period after_period before_period
@@ -21,16 +21,15 @@ TERMS = {
     "rank_passage": """
         meaning meaning*blind meaning*small some_meaning note_meaning
         words words*blind words*small words*echo words*impersonal coverage density rare_name
-        nearby_words nearby_words*named asked asked*named before*past_reply after
-        session session*named day day*impersonal speaker
+        nearby_words asked before*past_reply after
+        session day day*impersonal speaker
         in_period in_period*echo after_period before_period
-        turn assistant assistant*past_reply assistant*impersonal question opening opening*named
-        length length*named lasting over
+        turn assistant assistant*past_reply assistant*impersonal question opening length lasting over
     """,
     "rank_fact": """
         one one*impersonal one*faceless one*named one*echo turn length
-        meaning meaning*blind meaning*impersonal closeness closeness*blind words words*named coverage speaker
-        in_period subject subject*impersonal subject*named need confidence certainty
+        meaning meaning*blind meaning*impersonal closeness closeness*blind words coverage speaker
+        in_period subject subject*impersonal need confidence certainty
     """,
     "gate_passage": """
         one one*blind one*impersonal one*trivia one*named crowd closeness closeness*blind
@@ -41,7 +40,7 @@ TERMS = {
     """,
 }
 RIDGE = {"glance": 0.3, "rank": 0.3, "gate": 0.1}
-MISSED = 15  # how much worse a shut gate is for a question than an open one for an unrelated message
+MISSED = 30  # how much worse a shut gate is for a question than an open one for an unrelated message
 STEPS = 14
 DEPTH = 128
 LINES = 6  # evidence that is likely to be among this many lines needs no more points

@@ -72,7 +72,7 @@ class DataSet:
             scopes, wanted = recalling.prepare(engine, engine.snapshot(query.address), query)
         if self.wordless:
             wanted = replace(wanted, question=replace(wanted.question, terms={}, names=frozenset()))
-        return replace(scopes.own, shared="team" if self.shared else None), wanted
+        return replace(scopes.own, shared="team", has_facts=False) if self.shared else scopes.own, wanted
 
 
 class Recaller:
@@ -102,6 +102,7 @@ def load(folder):
         DataSet("everyday", everyday, weight=1.5),
         DataSet("everyday, in less", everyday, 200, weight=0),
         DataSet("everyday, long", _among(everyday[::2], filler), weight=1.5),
+        DataSet("everyday, long, in less", _among(everyday[::2], filler), 200, weight=0),
         DataSet("notes", stored, 150),
         DataSet("friends", turns, weight=1.5),
         DataSet("friends' facts", told, 250),

@@ -80,7 +80,7 @@ def rank(
         return []
     query, sources = Query(snapshots[0].address, text), []
     for number, snapshot in enumerate(snapshots):
-        source = _source(engine, snapshot, query, str(number))
+        source = replace(_source(engine, snapshot, query), shared=str(number))
         if accept is not None:
             for row in source.allowed.nonzero()[0].tolist():
                 source.allowed[row] = accept(source.index.entry_at(row))
@@ -123,7 +123,7 @@ def _source(engine: Engine, snapshot: Snapshot, query: Query, shared: str | None
     columns = snapshot.index.columns
     current = allowed & (columns.ended_at > (FOREVER - 1 if query.as_of is None else query.as_of))
     current = current if engine.settings.notice_facts else current & ~columns.noticed
-    return Source(snapshot.index, snapshot.profile, allowed, current, shared)
+    return Source(snapshot.index, snapshot.profile, allowed, current, shared, has_facts=shared is None)
 
 
 def _scratch(snapshot: Snapshot, query: Query) -> list[Entry]:

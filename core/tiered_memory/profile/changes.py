@@ -15,13 +15,14 @@ from tiered_memory.profile.echoes import is_repeated, values_of
 from tiered_memory.profile.known import Known, Telling, tellings_in
 from tiered_memory.profile.profile import Profile
 from tiered_memory.reading.reader import SURE, Comparison, Reader
-from tiered_memory.reading.subjects import VITAL
+from tiered_memory.reading.subjects import FEW, VITAL
 from tiered_memory.text.terms import terms_of, words
 
 SAME: Final = 0.9
-ENDS: Final = 0.85
+ENDS: Final = 0.7
 DOUBTS: Final = 0.08
-_LIKELY: Final = 0.3  # a doubtful fact that plainly ends another is a fact after all
+_CLEAR: Final = 0.75  # a statement that was read with less confidence is often a scrap, and compares badly
+_BEYOND_DOUBT: Final = 0.95
 _ALIKE: Final = 0.1  # the least chance that two facts have one subject, for them to be compared
 _RECENT: Final = 100  # facts on a subject or with a word, among which the rivals are chosen
 _RIVALS: Final = {"fact": 3, "instruction": 5, "withdrawal": 30, "session_rule": 0}
@@ -104,7 +105,6 @@ class Changes:
         old, new = sorted((one, other), key=_ORDER)
         [new] = (told for told in tellings_in(self.latest(new.entry)) if told.span == new.span)
         if _surely_ends(old, new, verdict):
-            self.keep(new.but(said=new.said._replace(confidence=max(new.said.confidence, SURE))))
             for told in self._profile.facts[old.fact].standing():
                 if told.order < new.order and not told.is_the_applications:
                     self.end(told, ending(told, new.at, new))
@@ -176,14 +176,16 @@ def _is_same(old: Telling, new: Telling, verdict: Comparison) -> bool:
 
 
 def _surely_ends(old: Telling, new: Telling, verdict: Comparison) -> bool:
-    least = _LIKELY if old.said.confidence >= SURE and new.said.kind == "fact" else SURE
-    if old.is_the_applications or new.is_the_applications or new.said.confidence < least:
+    if old.is_the_applications or new.is_the_applications or new.said.confidence < SURE:
         return False
     if old.said.kind != "fact":  # two instructions that clash cannot both be followed
         return verdict.replaces >= SURE
+    if new.said.confidence < _CLEAR or (old.said.confidence < _CLEAR and verdict.replaces < _BEYOND_DOUBT):
+        return False
     if old.mention.until is None and new.mention.until is not None:  # a trip is no move
         return False
+    if any(value.terms & terms_of(new.text) for value in values_of(old)):
+        return verdict.replaces >= ENDS
     if old.subject in VITAL and old.mention.until is None:  # the user must name what has ended
-        found = terms_of(new.text)
-        return verdict.replaces >= ENDS and any(value.terms & found for value in values_of(old))
-    return verdict.replaces >= ENDS
+        return False
+    return verdict.replaces >= (ENDS if old.subject in FEW else _BEYOND_DOUBT)

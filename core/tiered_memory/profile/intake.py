@@ -19,6 +19,7 @@ from tiered_memory.text.passages import passage_texts, split
 from tiered_memory.text.terms import words
 
 _KEPT: Final = ("fact", "instruction", "withdrawal", "session_rule")
+_ORDERS: Final = ("instruction", "session_rule")
 _LONGEST_RULE: Final = 1_000  # characters of a note, past which it is a document
 _TOKEN: Final = regex.compile(r"\w+|\S")
 
@@ -87,10 +88,12 @@ class Intake:
         is_standing = entry.pinned or entry.tier is Tier.PROCEDURAL
         may_order = is_standing and not entry.by_model and entry.voice in (None, "user")
         if (may_order or entry.origin == "chat") and len(entry.text) <= _LONGEST_RULE:
-            reading = [each for each in self._reader.read(entry.text, "") if each.confidence >= SURE]
+            marked = self._reader.read(entry.text, "")
+            reading = [each for each in marked if each.confidence >= SURE]
             if len(reading) == 1 and entry.origin == "chat":
                 said = said._replace(role=reading[0].role, name=reading[0].name, days=reading[0].days)
-            is_order = may_order and any(each.kind == "instruction" for each in reading)
+            # Its pin says that it is meant to last, which is what the reader most often doubts.
+            is_order = may_order and any(each.kind in _ORDERS for each in reading or marked)
             keys = tuple(key for each in reading for key in each.keys)
             said = said._replace(kind="instruction" if is_order else "fact", keys=keys)
         said = said._replace(kind=added_as(entry) or (held.said if held else said).kind)

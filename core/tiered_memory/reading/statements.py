@@ -16,13 +16,14 @@ from tiered_memory.text.terms import QUESTION_MARKS, UNSPACED
 
 # Kinds that the network may waver between within one statement, and how sure of them it must be on average.
 _FAMILIES: Final = {
-    ("fact", "temporary"): 0.6,
-    ("instruction", "withdrawal", "session_rule"): 0.6,
+    ("fact", "temporary"): 0.55,
+    ("instruction", "withdrawal", "session_rule"): 0.78,
     ("forget", "forget_last", "forget_all"): 0.7,
     ("secret",): 0.5,
 }
 _MEMBERS: Final = np.array([[kind in family for family in _FAMILIES] for kind in net.KINDS], np.float32)
 _MARKED: Final = 0.3  # the chance from which a token is part of a statement
+_FAINT: Final = 0.03
 _SECRET: Final = len(_FAMILIES) - 1
 _GAP: Final = 8  # tokens
 _SURELY_OPENS: Final = 2.0  # log odds
@@ -31,6 +32,7 @@ _FAR_REACH: Final = 80  # or to the end of one that is no question
 _BRIEF: Final = 16  # characters, within which an answer always needs its question
 _LONGEST_QUESTION: Final = 200
 _CLAUSE_EDGE: Final = regex.compile(r"[.,;:!?…](?!\w)|[\n—()。，；！？、،؟।]| [-–] ")
+_STOP: Final = regex.compile(r"[.!?\n。！？؟।]")
 _LETTERS: Final = regex.compile(rf"[[\w'’-]--[{UNSPACED}]]*", regex.V1)
 _LETTERS_BEFORE: Final = regex.compile(_LETTERS.pattern, regex.V1 | regex.REVERSE)
 _LOOSE: Final = " \t\r\n,;:、，；—–-"
@@ -46,8 +48,11 @@ def statements(text: str, before: str, spans: Sequence[Span], scores: Vectors) -
         # Its edges are always in doubt, so its surer half speaks for it. Each family's bar becomes one half.
         sureness = np.sort(families[run, family])[(run.stop - run.start) // 2 :].mean()
         confidence = round(float(np.interp(sureness, (0, bar, 1), (0, 0.5, 1))), 2)
-        start, end = _whole_words(text, spans[run.start][0], spans[run.stop - 1][1])
         following = spans[runs[number + 1][1].start][0] if runs[number + 1 :] else len(text)
+        wide = (
+            run if kind == "secret" else _with_fringe(text, spans, run, families[:, family], done, following)
+        )
+        start, end = _whole_words(text, spans[wide.start][0], spans[wide.stop - 1][1])
         start = max(start, done)
         if kind != "secret":
             start, end = _clause(text, start, end, done, following)
@@ -67,10 +72,27 @@ def _runs(text: str, spans: Sequence[Span], families: Vectors, opens: Vectors) -
             is_parted = _CLAUSE_EDGE.search(text, spans[last.stop - 1][0], spans[at][1])
             # Without punctuation it takes more to start another statement, and one word is none.
             is_new = opens[at] > (0 if is_parted else _SURELY_OPENS) and at - last.start > 1
-            if not (is_other or is_new or (gap > 1 and is_parted)):
+            if not (is_other or is_new or (gap > _GAP // 2 and is_parted)):
                 start = runs.pop()[1].start
         runs.append((int(families[start : at + 1].sum(0).argmax()), slice(start, at + 1)))
     return runs
+
+
+def _with_fringe(
+    text: str, spans: Sequence[Span], run: slice, chances: Vectors, least: int, most: int
+) -> slice:
+    """With the tokens around it in its sentence that are faintly marked. A request is not even that."""
+
+    def belongs(at: int) -> bool:
+        is_free = 0 <= at < len(spans) and least <= spans[at][0] and spans[at][1] <= most
+        return is_free and chances[at] >= _FAINT and not _STOP.search(text, *spans[at])
+
+    start, stop = run.start, run.stop
+    while belongs(start - 1):
+        start -= 1
+    while belongs(stop) and not _STOP.search(text, *spans[stop - 1]):
+        stop += 1
+    return slice(start, stop)
 
 
 def _whole_words(text: str, start: int, end: int) -> Span:

@@ -25,6 +25,11 @@ SUBJECTS: Final = tuple(TOPIC_OF)
 PRIVATE: Final = frozenset({*TOPICS["health"], "intimate", "money", "legal"})
 # To miss one of these can do harm, so they need the least to be shown, and the most to be ended.
 VITAL: Final = frozenset({"allergy", "medicine", "condition", "pregnancy"})
+# Of these, a person has only one or two. Statements on any other subject seldom end each other.
+FEW: Final = frozenset(
+    {*TOPICS["work"], *TOPICS["home"], *TOPICS["technology"], "name", "age", "origin", "religion", "body"}
+    | {"diet", "drink", "partner", "study", "money", "transport", "schedule", "style"}
+)
 
 
 def likeliest(chances: Mapping[str, float]) -> tuple[tuple[str, float], ...]:

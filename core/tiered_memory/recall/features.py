@@ -38,6 +38,7 @@ class Source:
     allowed: Mask  # the rows that the search may return
     current: Mask  # and those of them whose words still hold
     shared: str | None = None  # its name, unless it is the user's own
+    has_facts: bool = True  # a shared scope's memories say nothing of the user
 
 
 @dataclass(slots=True)
@@ -242,7 +243,7 @@ class Survey:
     def _facts(self, source: Source, pool: Mask, match: Vectors) -> Numbers:
         """Those that bear most on the request. One that has run out can be found only as a passage."""
         columns = source.index.columns
-        if source.shared is not None:
+        if not source.has_facts:
             return np.empty(0, np.intp)
         rows = (pool & columns.fact & (columns.over_at > self._now)).nonzero()[0]
         if len(rows) <= _MOST_FACTS:

@@ -31,6 +31,7 @@ _RERANKED = 30
 # Points for one standard deviation of its scores. It is the application's, so cannot be fitted.
 _RERANKER = 1.0
 _SHUT, _AJAR = 10.0, 0.1  # log odds
+_ASKED_ABOUT = 4.0  # standard deviations above chance, from which what is over is shown
 _REMARK = 20  # bytes
 _WORDS, _COVERAGE, _IN_PERIOD, _TURN = map(list(FEATURES).index, ("words", "coverage", "in_period", "turn"))
 
@@ -91,7 +92,8 @@ def _bears(shortlist: Shortlist, question: Question, least: Mapping[str, float])
     if not question.chance.blind:
         # "Sure" and "Noted" mean nothing, and so are a little like everything.
         says_enough = (shortlist.source.index.columns.size[rows] > _REMARK) | (features["turn"] == 0)
-        found |= says_enough & (features["closeness"] > least["closeness"])
+        bar = np.where(features["over"] > 0, _ASKED_ABOUT, least["closeness"])
+        found |= says_enough & (features["closeness"] > bar)
     return found
 
 

@@ -244,6 +244,7 @@ class Selection:
             merit = scored.points
             if self._packed:
                 merit = -np.logaddexp(0, -odds) - weights.worth["thrift"] * np.log(tokens)
+                merit[scored.shortlist.passages :] += weights.worth["fact_first"]
                 merit[scored.vital] = merit.max() + _ROUNDING
                 merit[best] = merit.max() + _ROUNDING
             # Of equals, the later comes first.

@@ -26,7 +26,9 @@ def choice(view: View, asked: Mapping[str, str]) -> deleting.Choice:
     if hold := asked.get("hold"):
         return deleting.held(engine, hold, may_take)
     id = asked.get("id", "")
-    return deleting.named(engine, [id], lambda entry: view.shows(entry) if entry.id == id else may_take(entry))
+    return deleting.named(
+        engine, [id], lambda entry: view.shows(entry) if entry.id == id else may_take(entry)
+    )
 
 
 def confirm(view: View, choose: deleting.Choice, shown: str, unticked: Set[str]) -> str:
