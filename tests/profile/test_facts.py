@@ -106,10 +106,11 @@ def test_a_medicine_ends_only_when_the_user_names_it(user, later, ends):
     assert (DRUG not in texts(user.profile())) == ends
 
 
-def test_a_doubtful_fact_is_not_listed_unless_it_plainly_ends_another(user):
+def test_a_doubtful_fact_is_not_listed_and_ends_no_other(user):
     user.says(fact("Might be a cat person.", "pets", "cat", confidence=0.4), PORTO)
     user.says(moved := fact("Braga now.", "place", "Braga", confidence=0.4, replaces=1))
-    assert texts(user.profile()) == [moved]
+    assert texts(user.profile()) == [PORTO]
+    assert moved in user.block(PORTO, threshold=0)
 
 
 @pytest.mark.parametrize(

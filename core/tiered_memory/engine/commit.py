@@ -197,7 +197,7 @@ class Commit:
             befores = {each.note.id: each.before for each in told if each.note.id and each.before is not None}
             following = learning.taken_in(self.snapshot, self.changed, befores, vectorizer(), reads_all)
             for id, versions in following.items():
-                self._put(id, versions)
+                self._put(id, _with_uses(versions, self._stored(id)))
 
     def _amend(self, operation: ops.Amend) -> None:
         if not (before := self._get(id := operation.id)):
@@ -211,9 +211,7 @@ class Commit:
         self.done.append((operation, (after or before)[-1]))
 
     def _renew_rest(self, id: str) -> None:
-        rest = rest_of(self._stored(id))
-        for new, old in zip(rest, self._stored(rest_id(id))[-1:], strict=False):
-            rest = (replace(new, access_count=old.access_count, accessed_at=old.accessed_at),)
+        rest = _with_uses(rest_of(self._stored(id)), self._stored(rest_id(id)))
         self._put(rest_id(id), rest and rules.moved(rest, rest[-1].tier, self._now, self._settings))
 
     def _latest(self, entry: Entry) -> Entry:
@@ -321,3 +319,12 @@ def _noticed(entry: Entry) -> list[Statement]:
 
 def _saying(versions: Versions) -> tuple[int, int]:
     return versions[-1].seq, versions[-1].reinforcements
+
+
+def _with_uses(versions: Versions, old: Versions) -> Versions:
+    if not (versions and old):
+        return versions
+    return (
+        *versions[:-1],
+        replace(versions[-1], access_count=old[-1].access_count, accessed_at=old[-1].accessed_at),
+    )

@@ -184,7 +184,7 @@ def _surely_ends(old: Telling, new: Telling, verdict: Comparison) -> bool:
         return False
     if old.mention.until is None and new.mention.until is not None:  # a trip is no move
         return False
-    if any(value.terms & terms_of(new.text) for value in values_of(old)):
+    if old.subject in VITAL and any(value.terms & terms_of(new.text) for value in values_of(old)):
         return verdict.replaces >= ENDS
     if old.subject in VITAL and old.mention.until is None:  # the user must name what has ended
         return False

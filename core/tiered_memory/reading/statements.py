@@ -3,16 +3,19 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Final, cast
+from typing import Final, TypeAlias, cast
 
 import numpy as np
 import regex
+from numpy.typing import NDArray
 
 from tiered_memory.entry import Kind, Span, Statement, Vectors
 from tiered_memory.reading import network as net
 from tiered_memory.reading.subjects import SUBJECTS
 from tiered_memory.text.passages import sentences
 from tiered_memory.text.terms import QUESTION_MARKS, UNSPACED
+
+Runs: TypeAlias = list[tuple[int, slice]]
 
 # Kinds that the network may waver between within one statement, and how sure of them it must be on average.
 _FAMILIES: Final = {
@@ -41,6 +44,7 @@ _LOOSE: Final = " \t\r\n,;:、，；—–-"
 def statements(text: str, before: str, spans: Sequence[Span], scores: Vectors) -> Iterator[Statement]:
     kinds = net.softmax(scores[:, net.KIND])
     runs = _runs(text, spans, families := kinds @ _MEMBERS, scores[:, net.OPENS][:, 0])
+    runs = _without_scraps(text, spans, runs, scores[:, net.PART].argmax(1) > 0)
     done = 0
     for number, (family, run) in enumerate(runs):
         (members, bar), chances = list(_FAMILIES.items())[family], kinds[run].mean(0)
@@ -62,9 +66,9 @@ def statements(text: str, before: str, spans: Sequence[Span], scores: Vectors) -
             yield _detailed(said, text, before, kind, scores[run].mean(0))
 
 
-def _runs(text: str, spans: Sequence[Span], families: Vectors, opens: Vectors) -> list[tuple[int, slice]]:
+def _runs(text: str, spans: Sequence[Span], families: Vectors, opens: Vectors) -> Runs:
     """The runs of tokens that are marked, each with its family. Within a clause, a short gap ends none."""
-    runs: list[tuple[int, slice]] = []
+    runs: Runs = []
     for at in (families.sum(1) >= _MARKED).nonzero()[0].tolist():
         family, start = int(families[at].argmax()), at
         if runs and (gap := at - (last := runs[-1][1]).stop) <= _GAP:
@@ -76,6 +80,20 @@ def _runs(text: str, spans: Sequence[Span], families: Vectors, opens: Vectors) -
                 start = runs.pop()[1].start
         runs.append((int(families[start : at + 1].sum(0).argmax()), slice(start, at + 1)))
     return runs
+
+
+def _without_scraps(text: str, spans: Sequence[Span], runs: Runs, is_key: NDArray[np.bool_]) -> Runs:
+    """A run with no key word, such as "from now on", is part of its neighbour in the sentence."""
+    joined = runs[:1]
+    for family, run in runs[1:]:
+        last_family, last = joined[-1]
+        is_near = run.start - last.stop <= _GAP and not _STOP.search(
+            text, spans[last.stop - 1][0], spans[run.start][0]
+        )
+        if family == last_family != _SECRET and is_near and not (is_key[last].any() and is_key[run].any()):
+            run = slice(joined.pop()[1].start, run.stop)
+        joined.append((family, run))
+    return joined
 
 
 def _with_fringe(

@@ -23,6 +23,7 @@ from tiered_memory.text.dates import DAY
 
 _MOST_TERMS = 24  # of a long question, the rarest
 _RARE = 3  # the most passages that a rare term is in, plus one in a hundred
+_FAR = 7.0  # standard deviations. Where most passages are alike, any other lies further out.
 _MOST_FACTS = 48
 _UNNEEDED = 0.01  # a chance of being needed that is as good as none
 _WEEK = 7 * DAY
@@ -142,6 +143,7 @@ class Survey:
         for own in products:
             own += (1 - trust) * (float(centre.dot(question.aim)) - chance.mean)
             own /= max(spread, chance.spread / 2)
+            np.minimum(own, _FAR, out=own)
         return products
 
     def _scan(self, source: Source, meaning: Vectors) -> _Scan:

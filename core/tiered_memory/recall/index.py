@@ -32,6 +32,7 @@ Numbers: TypeAlias = NDArray[np.intp]
 NONE = -1  # no row, or no group
 _TIERS = {tier: code for code, tier in enumerate(Tier)}
 _SUBJECTS = {subject: code for code, subject in enumerate(SUBJECTS)}
+_PERHAPS_PRIVATE = 0.1  # a child's illness is mostly read as being about the child
 _IS_PRIVATE = np.array([subject in PRIVATE for subject in SUBJECTS], np.float32)
 _NO_SUBJECT = "other", 0.0
 _NEAR_THE_END = 120  # characters, within which a question is one that the next turn answers
@@ -234,7 +235,7 @@ class ScopeIndex:
         columns = self.columns
         rows = (columns.fact & ~columns.pinned & columns.live).nonzero()[0]
         chances = (_IS_PRIVATE[columns.subjects[rows]] * columns.chances[rows]).sum(1)
-        return np.compress(chances >= 0.4, rows)
+        return np.compress(chances >= _PERHAPS_PRIVATE, rows)
 
     @once
     def links(self) -> Links:

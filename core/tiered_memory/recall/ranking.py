@@ -33,7 +33,9 @@ _RERANKER = 1.0
 _SHUT, _AJAR = 10.0, 0.1  # log odds
 _ASKED_ABOUT = 4.0  # standard deviations above chance, from which what is over is shown
 _REMARK = 20  # bytes
-_WORDS, _COVERAGE, _IN_PERIOD, _TURN = map(list(FEATURES).index, ("words", "coverage", "in_period", "turn"))
+_WORDS, _COVERAGE, _IN_PERIOD, _TURN, _SPEAKER = map(
+    list(FEATURES).index, ("words", "coverage", "in_period", "turn", "speaker")
+)
 
 
 @dataclass(slots=True)
@@ -70,7 +72,8 @@ def score(shortlist: Shortlist, models: Vectors, question: Question, now: int, w
     gate += 4 * priors.IMPORTANCE * np.maximum(importance - 0.5, 0)
     gate[~bears] = -_SHUT
     if question.chance.blind:  # a shared ending or particle is not enough
-        gate[(features[_WORDS] < weights.worth["blind_words"]) & (features[_IN_PERIOD] == 0)] = -_SHUT
+        is_unmatched = features[_IN_PERIOD] + features[_SPEAKER] == 0
+        gate[(features[_WORDS] < weights.worth["blind_words"]) & is_unmatched] = -_SHUT
     has_every_word = features[_COVERAGE] > 0.99
     if question.needs.small_talk >= SURE:
         # It resembles all earlier small talk. But "hello" may be a note's word.

@@ -21,7 +21,7 @@ Lookalikes: TypeAlias = Mapping[Match, float]
 # "Similar" is perhaps a rewording and perhaps another value. "Same" is in the very same words.
 Likeness: TypeAlias = Literal["different", "similar", "reworded", "same"]
 
-_ALIKE, _VERY_ALIKE = 0.3, 0.18
+_ALIKE, _VERY_ALIKE, _ALL_BUT_SAME = 0.3, 0.18, 0.06
 _UNSEEN = 0.001  # a distance so small that the embedder cannot have read the words that differ
 _MOST_LOOKALIKES = 12  # the closest; bounds the work when a scope is all variations of one sentence
 _MOST_REWORDINGS = 2
@@ -47,7 +47,9 @@ class _Claim(NamedTuple):
         edited = max(len(self.words), len(other.words)) - shared
         # A small edit, such as "not" or another day, is as likely to be the whole point. So is another order.
         if edited <= _SMALL_EDIT or sorted(self.words) == sorted(other.words):
-            return "similar" if is_crowded and distance > _UNSEEN else "different"
+            if not is_crowded or distance <= _UNSEEN:
+                return "different"
+            return "reworded" if distance <= _ALL_BUT_SAME and not self.rest + other.rest else "similar"
         return "reworded" if _UNSEEN < distance <= _VERY_ALIKE and not self.rest + other.rest else "similar"
 
 
