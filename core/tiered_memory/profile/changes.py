@@ -19,7 +19,7 @@ from tiered_memory.reading.subjects import FEW, VITAL
 from tiered_memory.text.terms import terms_of, words
 
 SAME: Final = 0.9
-ENDS: Final = 0.7
+ENDS: Final = 0.65
 DOUBTS: Final = 0.08
 _CLEAR: Final = 0.75  # a statement that was read with less confidence is often a scrap, and compares badly
 _BEYOND_DOUBT: Final = 0.95
@@ -108,7 +108,7 @@ class Changes:
             for told in self._profile.facts[old.fact].standing():
                 if told.order < new.order and not told.is_the_applications:
                     self.end(told, ending(told, new.at, new))
-        elif verdict.replaces >= DOUBTS and old.fact not in new.mention.doubts:
+        elif _may_end(old, new, verdict) and old.fact not in new.mention.doubts:
             self.keep(new.but(doubts=(*new.mention.doubts, old.fact)))
 
     def _restates(self, told: Telling, learned: Telling) -> bool:
@@ -175,11 +175,19 @@ def _is_same(old: Telling, new: Telling, verdict: Comparison) -> bool:
     return verdict.repeats >= SAME and not is_apart and (numbers[0] == numbers[1] or not all(numbers))
 
 
+def _may_end(old: Telling, new: Telling, verdict: Comparison) -> bool:
+    """Each doubt costs a line in every block that has the old value, so a slight one needs a likely case."""
+    is_likely = old.subject in FEW | VITAL and min(old.said.confidence, new.said.confidence) >= _CLEAR
+    return verdict.replaces >= (DOUBTS if is_likely else SURE)
+
+
 def _surely_ends(old: Telling, new: Telling, verdict: Comparison) -> bool:
     if old.is_the_applications or new.is_the_applications or new.said.confidence < SURE:
         return False
-    if old.said.kind != "fact":  # two instructions that clash cannot both be followed
+    if new.said.kind == "withdrawal":
         return verdict.replaces >= SURE
+    if old.said.kind != "fact":  # two instructions that clash cannot both be followed
+        return new.said.confidence >= _CLEAR and verdict.replaces >= ENDS
     if new.said.confidence < _CLEAR or (old.said.confidence < _CLEAR and verdict.replaces < _BEYOND_DOUBT):
         return False
     if old.mention.until is None and new.mention.until is not None:  # a trip is no move
