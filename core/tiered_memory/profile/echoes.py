@@ -12,7 +12,7 @@ from tiered_memory.profile.removal import Take, cut
 from tiered_memory.text.terms import terms_of
 
 _ENOUGH = 0.6  # of the words of a value that has no key
-_TELLING_BYTES = 4  # a shorter key, or a number, says nothing without another word of its fact
+_TELLING_BYTES = 3  # a shorter key, or a number, says nothing without another word of its fact
 
 
 class Value(NamedTuple):
