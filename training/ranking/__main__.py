@@ -26,13 +26,13 @@ SEARCHED = {
     ("reading", "short_word"): ((0.3, 0.6, 1.0), ("everyday",)),
     ("reading", "lead_up"): ((1.0, 2.0, 3.0), ("follow-ups",)),
     ("worth", "thrift"): ((0.6, 1.0, 1.4), CHATS),
-    ("worth", "fact_first"): ((0.6, 1.2, 1.8), CHATS),
-    ("worth", "turn_price"): ((0.07, 0.15, 0.3), CHATS),
+    ("worth", "fact_first"): ((0.5, 1.0, 1.5), CHATS),
+    ("worth", "turn_price"): ((0.15, 0.3, 0.6), CHATS),
     ("worth", "few_turns"): ((30, 60, 120), ("everyday", "task chats")),
-    ("worth", "note_price"): ((0.03, 0.06, 0.15), NOTES),
+    ("worth", "note_price"): ((0.08, 0.15, 0.3), NOTES),
     ("worth", "wide_open"): ((1.5, 2.5, 4.0), ("everyday, long", "friends' facts", "documents")),
     ("worth", "blind_words"): ((0.15, 0.25, 0.4), ("no reader", "no meaning")),
-    ("least", "closeness"): ((0.0, 0.3, 1.0), ("everyday", "notes", "shared notes")),
+    ("least", "closeness"): ((0.5, 1.0, 1.5), ("everyday", "notes", "shared notes")),
     ("least", "need"): ((0.003, 0.01, 0.03), (*EVERYDAY, "notes")),
     ("least", "asked"): ((2.0, 3.0, 5.0), ("everyday", "looked up")),
 }
@@ -41,7 +41,7 @@ START = {
     "reading": {"weak_pair": 0.3},
     "glance": {"meaning": 1, "words": 1, "speaker": 1, "in_period": 1, "assistant": -1},
 }
-FULL_BUDGET = 0.1  # the evidence that filling the whole budget must gain, to be worth it
+FULL_BUDGET = 0.15  # the evidence that filling the whole budget must gain, to be worth it
 MISLED = 0.1  # and that which an old value without the new one costs
 CLEARLY = 0.003  # the gain that moves a number, lest it follow noise
 

@@ -19,7 +19,7 @@ TERMS = {
         assistant assistant*past_reply
     """,
     "rank_passage": """
-        meaning meaning*blind meaning*small some_meaning note_meaning
+        meaning meaning*blind meaning*small note_meaning
         words words*blind words*small words*echo words*impersonal coverage density rare_name
         nearby_words asked before*past_reply after
         session day day*impersonal speaker
@@ -28,7 +28,7 @@ TERMS = {
     """,
     "rank_fact": """
         one one*impersonal one*faceless one*named one*echo turn length
-        meaning meaning*blind meaning*impersonal closeness closeness*blind words coverage speaker
+        meaning meaning*blind meaning*impersonal words coverage speaker
         in_period subject subject*impersonal need confidence certainty
     """,
     "gate_passage": """

@@ -183,7 +183,6 @@ class Survey:
         found = {
             "one": 1,
             "meaning": meaning[rows],
-            "some_meaning": np.arcsinh(meaning[rows]),  # the first likeness counts for most
             "note_meaning": meaning[rows] * ~turn,
             "closeness": (vectors.dot(question.aim) - question.chance.mean) / question.chance.spread,
             "words": words / self._length,
