@@ -20,7 +20,7 @@ TERMS = {
     """,
     "rank_passage": """
         meaning meaning*blind meaning*small note_meaning
-        words words*blind words*small words*echo words*impersonal coverage density rare_name
+        words words*blind words*echo words*impersonal coverage rare_name
         nearby_words asked before*past_reply after
         session day day*impersonal speaker
         in_period in_period*echo after_period before_period

@@ -151,7 +151,7 @@ def _with_parts(said: Statement, text: str, spans: Sequence[Span], scores: Vecto
 def _detailed(said: Statement, text: str, before: str, kind: str, scores: Vectors) -> Statement:
     is_brief = len(text) <= _BRIEF and " " not in text.strip()
     if said.kind in ("fact", "instruction") and (is_brief or scores[net.NEEDS_QUESTION][0] > 0):
-        said = said._replace(question=_question(before))
+        said = said._replace(question=question_in(before))
     if said.kind != "fact":
         return said
     chances = dict(zip(SUBJECTS, net.softmax(scores[net.SUBJECT]).tolist(), strict=True))
@@ -159,7 +159,7 @@ def _detailed(said: Statement, text: str, before: str, kind: str, scores: Vector
     return said._replace(subjects=tuple(chances.items()), days=days)
 
 
-def _question(before: str) -> str:
+def question_in(before: str) -> str:
     """The last that was asked, or else the last sentence of what may be a request."""
     before = before[-5 * _LONGEST_QUESTION :]
     parts = [before[start:end].strip() for start, end in sentences(before, (0, len(before)))]

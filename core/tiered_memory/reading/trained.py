@@ -12,13 +12,14 @@ from tiered_memory.models.encoder import WIDTH, Layers, Tokens, base
 from tiered_memory.models.hub import Lazy
 from tiered_memory.reading import network as net
 from tiered_memory.reading.reader import Comparison, Needs, Reading
-from tiered_memory.reading.statements import statements
+from tiered_memory.reading.statements import question_in, statements
 from tiered_memory.reading.subjects import SUBJECTS, likeliest
 from tiered_memory.text.passages import sentences
 from tiered_memory.text.quoting import body_start, without_quotations
 
 MOST_READ: Final = 20_000  # characters of a message. Of a longer one, half as many at each end.
 _MOST_BEFORE: Final = 400
+_LONGEST_ANSWER: Final = 8  # tokens. So few are read with the question alone, or the rest would drown them.
 _MOST_COMPARED: Final = 1_000
 
 
@@ -51,7 +52,8 @@ class TrainedReader:
         own = without_quotations(message)
         own = own[body_start(own) :].strip().rjust(len(own.rstrip()))
         tokens = base().tokens(net.with_visible_lines(own))
-        context, scores = _ids(before[-_MOST_BEFORE:]), []
+        is_answer = before.strip() and len(tokens.ids) <= _LONGEST_ANSWER
+        context, scores = _ids(question_in(before) if is_answer else before[-_MOST_BEFORE:]), []
         for window in _windows(own, tokens):
             ids = tokens.ids[window]
             scores.append(_network()(net.READ, context, ids)[-len(ids) - 1 : -1])

@@ -16,6 +16,7 @@ from tiered_memory.text.terms import terms_of
 _BAR: Final = np.array([0.02 if subject in VITAL else 0.04 for subject in SUBJECTS], np.float32)
 _BAR_FOR_OTHERS: Final = 0.5
 _FOR_OTHERS: Final = 0.35
+_PRIVATE, _PERHAPS_PRIVATE = 0.4, 0.1  # a child's illness is mostly read as being about the child
 _CLOSE: Final = 3.0  # standard deviations above chance, at which a request is about the fact itself
 _MUST: Final = np.array([0.25 if subject in VITAL else np.inf for subject in SUBJECTS], np.float32)
 
@@ -36,11 +37,13 @@ def is_vital(index: ScopeIndex, rows: Numbers, question: Question) -> Mask:
 
 def without_private(index: ScopeIndex, allowed: Mask, question: Question, covered: Vectors) -> Mask:
     """Nor their passages, or the replies to those. `covered` is each row's share of the question's words."""
-    rows, needs = index.private, question.needs
+    (rows, chances), needs = index.private, question.needs
+    is_for_others = needs.for_others >= _FOR_OTHERS
+    rows = rows[chances >= (_PERHAPS_PRIVATE if is_for_others else _PRIVATE)]
     if not len(rows) or not needs.subjects or needs.about_user >= SURE:
         return allowed
     needed, shown = need(index, rows, question), allowed.copy()
-    if needs.for_others >= _FOR_OTHERS:
+    if is_for_others:
         rows = rows[(needed < _BAR_FOR_OTHERS) & (covered[rows] < 0.5)]
         rows = rows[[not (covered[row] and _is_named(index, row, question)) for row in rows.tolist()]]
         if needs.past_reply < SURE:  # any reply may repeat one

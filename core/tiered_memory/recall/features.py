@@ -188,7 +188,6 @@ class Survey:
             "words": words / self._length,
             "covered": words / self._all_rarity,
             "coverage": np.square(words / self._all_rarity),
-            "density": words / np.sqrt(size / 100 + 0.25) / self._length,
             "turn": turn,
             "length": np.log(size / 100 + 0.25),
             "lasting": columns.confidence[rows] * turn,

@@ -32,7 +32,6 @@ Numbers: TypeAlias = NDArray[np.intp]
 NONE = -1  # no row, or no group
 _TIERS = {tier: code for code, tier in enumerate(Tier)}
 _SUBJECTS = {subject: code for code, subject in enumerate(SUBJECTS)}
-_PERHAPS_PRIVATE = 0.1  # a child's illness is mostly read as being about the child
 _IS_PRIVATE = np.array([subject in PRIVATE for subject in SUBJECTS], np.float32)
 _NO_SUBJECT = "other", 0.0
 _NEAR_THE_END = 120  # characters, within which a question is one that the next turn answers
@@ -230,12 +229,12 @@ class ScopeIndex:
     # What follows is worked out when first read, so a scope that is only written to never pays for it.
 
     @once
-    def private(self) -> Numbers:
-        """The rows of the facts that go only to a request which needs them."""
+    def private(self) -> tuple[Numbers, Vectors]:
+        """The rows of the facts that may be on a private subject, and the chance that each is."""
         columns = self.columns
         rows = (columns.fact & ~columns.pinned & columns.live).nonzero()[0]
         chances = (_IS_PRIVATE[columns.subjects[rows]] * columns.chances[rows]).sum(1)
-        return np.compress(chances >= _PERHAPS_PRIVATE, rows)
+        return rows[chances > 0], chances[chances > 0]
 
     @once
     def links(self) -> Links:

@@ -19,7 +19,7 @@ FILE = Path(__file__).with_name("weights.json")
 # Each feature, and the signal in `Hit.why` that it counts towards. features.py says what they measure.
 FEATURES = {
     **dict.fromkeys(("meaning", "note_meaning", "closeness"), "meaning"),
-    **dict.fromkeys(("words", "covered", "coverage", "density", "rare_name"), "words"),
+    **dict.fromkeys(("words", "covered", "coverage", "rare_name"), "words"),
     **dict.fromkeys(("nearby_words", "asked", "before", "after"), "neighbours"),
     **dict.fromkeys(("session", "day"), "session"),
     "speaker": "speaker",
