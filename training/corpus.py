@@ -151,6 +151,11 @@ class Corpus:
             found += [(topic, text, True)] + [(topic, other, False)] * (its.subject != piece.subject)
         return found
 
+    def matters(self):
+        """Each is a topic, followed by the texts that are about it."""
+        found = [*self._topics, *marks.topics(rows_in("matters"))]
+        return [[topic, *map(said.get, sorted(about))] for said, topic, about in found if about]
+
     def _neighbours(self):
         """Statements that are as near to each other as rivals in a profile are, and that both hold."""
         chance = self.chance

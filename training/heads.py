@@ -1,6 +1,7 @@
 """Fits the heads that read a request or a note from the base model's own pass, which stays as it is.
 
-Then it weighs the signs that a text is on a topic, using the users that the reader was not trained on.
+One of them places texts on the same matter near each other. Last, this weighs the signs that a text is on a
+topic, using the users that nothing was trained on.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from training.corpus import Corpus, is_held_out, rows_in
 from training.ranking.fitting import logistic
 
 HIDDEN, STEPS, BATCH = 384, 2_500, 256
+MATTER_WIDTH, MATTER_STEPS, SHARPNESS = 192, 1_000, 10
 PARTIAL = "one-need.txt"  # it names one subject that each request needs, and there may be others
 
 
@@ -95,6 +97,33 @@ def train(asked, noted):
         "head": head.weight.T,
         "head_bias": head.bias,
     }
+    return _stored(weights)
+
+
+def train_matters(matters):
+    """By contrast: in a batch of pairs, each topic or text must pick out the text that it goes with."""
+    torch.manual_seed(0)
+    row = {text: number for number, text in enumerate(sorted({text for own in matters for text in own}))}
+    inputs, chance = summaries(row), random.Random(0)
+    centre, spread = inputs.mean(0), inputs.std(0)
+    inputs, layer = (inputs - centre) / spread, torch.nn.Linear(inputs.shape[1], MATTER_WIDTH, bias=False)
+    optimiser = torch.optim.AdamW(layer.parameters(), weight_decay=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-3, MATTER_STEPS)
+
+    def placed(texts):
+        return functional.normalize(layer(functional.dropout(inputs[[row[text] for text in texts]], 0.3)))
+
+    for _ in range(MATTER_STEPS):
+        batch = chance.choices(matters, [len(own) ** 0.5 for own in matters], k=BATCH)
+        firsts = placed(own[0] if chance.random() < 0.7 else chance.choice(own) for own in batch)
+        scores = SHARPNESS * firsts @ placed(chance.choice(own[1:]) for own in batch).T
+        sum(functional.cross_entropy(each, torch.arange(BATCH)) for each in (scores, scores.T)).backward()
+        optimiser.step(), schedule.step(), optimiser.zero_grad()
+    matrix = layer.weight / spread
+    return _stored({"matter": matrix.T, "matter_bias": -matrix @ centre})
+
+
+def _stored(weights):
     return {name: weight.detach().half().contiguous().numpy() for name, weight in weights.items()}
 
 
@@ -115,5 +144,5 @@ if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--folder", type=Path, default="../shared/data", help="where the public data is")
     corpus = Corpus(options.parse_args().folder)
-    save_file(weights := train(requests(), notes(corpus)), net.HEADS_FILE)
+    save_file(weights := train(requests(), notes(corpus)) | train_matters(corpus.matters()), net.HEADS_FILE)
     save_file(weights | {"signs": weigh_signs(corpus)}, net.HEADS_FILE)

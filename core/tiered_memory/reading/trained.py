@@ -73,10 +73,9 @@ class TrainedReader:
     def signs(self, topic: str, text: str) -> Vectors:
         """What speaks for a text being on a topic. The base knows more words than the examples teach."""
         judged = _network()(net.CONCERNS, _ids(topic)[: net.CONTEXT], _ids(text)).mean(0)[net.ABOUT.start]
-        ours, theirs = (base().summary(each)[:WIDTH] for each in (topic, text))
-        cosine = ours @ theirs / (np.linalg.norm(ours) * np.linalg.norm(theirs))
-        shared = np.dot(*(net.softmax(_from_base(each)[net.NOTED]) for each in (topic, text)))
-        return np.array([1, judged, cosine, np.log(shared + 0.01)], np.float32)
+        pair = np.array([base().summary(topic), base().summary(text)])
+        matters = pair @ _heads()["matter"] + _heads()["matter_bias"]
+        return np.array([1, judged, _cosine(pair[:, :WIDTH]), _cosine(matters)], np.float32)
 
     def needs(self, request: str) -> Needs:
         scores = _from_base(request)
@@ -93,6 +92,10 @@ class TrainedReader:
             return said
         alone = self.subjects(f"{said.question} {message[said.start : said.end]}".strip())
         return said._replace(subjects=likeliest({name: (p + alone[name]) / 2 for name, p in said.subjects}))
+
+
+def _cosine(pair: Vectors) -> float:
+    return float(pair[0] @ pair[1] / np.linalg.norm(pair, axis=1).prod())
 
 
 def _ids(text: str) -> list[int]:
