@@ -141,7 +141,7 @@ def _check(path):
         return Counter(relation for relation, _, _ in pairs(rows))
     if kind == "slots":
         return Counter(slot.subject for slot in slots(rows))
-    if kind == "topics":
+    if kind in ("topics", "matters"):
         return Counter("some" if about else "none" for _, _, about in topics(rows))
     for row in rows:
         try:

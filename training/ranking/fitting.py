@@ -19,7 +19,7 @@ TERMS = {
         assistant assistant*past_reply
     """,
     "rank_passage": """
-        meaning meaning*blind meaning*small note_meaning
+        meaning meaning*blind note_meaning
         words words*blind words*echo words*impersonal coverage rare_name
         nearby_words asked before*past_reply after
         session day day*impersonal speaker

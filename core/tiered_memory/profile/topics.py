@@ -6,7 +6,6 @@ from typing import Final, NamedTuple
 from tiered_memory.entry import Entry, Vectors
 from tiered_memory.profile.known import Telling, tellings_in
 from tiered_memory.reading.reader import Reader
-from tiered_memory.text.passages import around
 from tiered_memory.text.terms import terms_of
 
 _PATIENCE: Final = 40  # texts in a row that are on something else, after which the further ones are too
@@ -34,7 +33,7 @@ def about(
     vectors_of: Callable[[Entry], Vectors],
     reader: Reader,
 ) -> Found:
-    """The reader judges the nearest texts for as long as it finds any, and then the replies that echo them."""
+    """The reader judges the nearest texts for as long as it finds any. Replies are many, so they go last."""
     wanted, texts = terms_of(topic), []
     subjects = reader.subjects(topic)
     for entry in entries:
@@ -44,20 +43,17 @@ def about(
         for telling in tellings_in(entry):
             shared = sum(subjects.get(subject, 0) * chance for subject, chance in telling.said.subjects)
             texts.append(_Text(telling.text, max(cosines) + _SUBJECT * shared, entry, telling))
-    found, verdicts, told = Found([], set()), dict[str, float](), set(wanted)
+    found, verdicts = Found([], set()), dict[str, float]()
     texts.sort(key=lambda text: -text.nearness)
     for of_replies in False, True:
         misses = 0
         for text in (text for text in texts if (text.entry.voice == "assistant") == of_replies):
-            own = terms_of(text.words)
-            is_spelt_out = bool(wanted) and wanted <= own
-            if is_spelt_out or (misses < _PATIENCE and (own & told or not of_replies)):
-                words = around(text.words, wanted if is_spelt_out else told) if of_replies else text.words
-                if words not in verdicts:
-                    verdicts[words] = reader.concerns(topic, words)
-                    misses = 0 if verdicts[words] >= _MEANT else misses + 1
-                if verdicts[words] >= (_SPELT_OUT if is_spelt_out else _MEANT):
-                    told |= set() if of_replies else own
+            is_spelt_out = bool(wanted) and wanted <= terms_of(text.words)
+            if is_spelt_out or misses < _PATIENCE:
+                if text.words not in verdicts:
+                    verdicts[text.words] = reader.concerns(topic, text.words)
+                    misses = 0 if verdicts[text.words] >= _MEANT else misses + 1
+                if verdicts[text.words] >= (_SPELT_OUT if is_spelt_out else _MEANT):
                     found.entries.append(text.entry)
                     found.facts.update([text.telling.mention.fact] if text.telling else ())
     return found

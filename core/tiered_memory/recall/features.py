@@ -83,7 +83,6 @@ class Survey:
         needs = question.needs
         conditions = {
             "always": 1,
-            "small": 1 - self._trust,
             "blind": question.chance.blind,
             "faceless": not needs.subjects,
             "impersonal": 1 - needs.personal,

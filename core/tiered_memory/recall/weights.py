@@ -29,7 +29,6 @@ FEATURES = {
 }
 CONDITIONS = (
     "always",
-    "small",  # the scope has few memories
     "blind",  # the embedder cannot read the message
     "faceless",  # what the message needs to know of the user cannot be told
     "impersonal",  # its answer does not depend on who asks
