@@ -21,9 +21,10 @@ Runs: TypeAlias = list[tuple[int, slice]]
 _FAMILIES: Final = {
     ("fact", "temporary"): 0.55,
     ("instruction", "withdrawal", "session_rule"): 0.78,
-    ("forget", "forget_last", "forget_all"): 0.7,
+    ("forget", "forget_last", "forget_all"): 0.95,
     ("secret",): 0.5,
 }
+_EVERYTHING: Final = 0.97  # no mistake costs more than to forget all
 _MEMBERS: Final = np.array([[kind in family for family in _FAMILIES] for kind in net.KINDS], np.float32)
 _MARKED: Final = 0.3  # the chance from which a token is part of a statement
 _FAINT: Final = 0.03
@@ -49,6 +50,7 @@ def statements(text: str, before: str, spans: Sequence[Span], scores: Vectors) -
     for number, (family, run) in enumerate(runs):
         (members, bar), chances = list(_FAMILIES.items())[family], kinds[run].mean(0)
         kind = max(members, key=lambda kind: chances[net.KINDS.index(kind)])
+        bar = _EVERYTHING if kind == "forget_all" else bar
         # Its edges are always in doubt, so its surer half speaks for it. Each family's bar becomes one half.
         sureness = np.sort(families[run, family])[(run.stop - run.start) // 2 :].mean()
         confidence = round(float(np.interp(sureness, (0, bar, 1), (0, 0.5, 1))), 2)
