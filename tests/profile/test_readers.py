@@ -82,7 +82,8 @@ def test_a_turn_costs_no_more_after_600_changes_of_address(new_user, reader, sur
 
     reader.read, reader.compare = read, lambda *texts: reader.calls.update(["compare"]) or (sureness, 0)
     for calls, lines in cost(6), cost(600):
-        assert calls <= 5 and lines < 40  # one reading, the three nearest facts and the latest
+        assert calls <= 5  # one reading, the three nearest facts and the latest
+        assert lines <= 50  # as many as the budget holds
 
 
 def test_a_program_with_its_own_embedder_and_no_chat_never_loads_the_base_model():

@@ -11,8 +11,26 @@ from tests.support import texts
 from tiered_memory import TrainedReader
 from tiered_memory.reading import trained
 
-FLOORS = {}
-CEILINGS = {}
+# A little outside the figures in docs/model-card.md, since processors round differently.
+FLOORS = {
+    "facts found": 0.9,
+    "facts found, other languages": 0.9,
+    "instructions found": 0.85,
+    "requests to forget heard": 0.93,
+    "temporary facts that end in time": 0.8,
+    "changes followed": 0.42,
+    "new values sent": 0.9,
+    "topics wholly forgotten": 0.2,
+    "other facts spared": 0.94,
+}
+CEILINGS = {
+    "false facts": 0.06,
+    "false instructions": 0.02,
+    "false requests to forget": 0,
+    "false requests to forget, other languages": 0,
+    "facts wrongly ended": 0.05,
+    "old values sent alone": 0.06,
+}
 
 
 @pytest.fixture

@@ -105,5 +105,5 @@ def test_explain_gives_the_same_block_and_counts_no_use(memory, profile):
     ],
 )
 def test_the_nearest_miss_says_what_kept_it_out(memory, profile, message, budget, reason):
-    memory.remember([*profile, "User likes jazz.", "The user really loves jazz."])
+    memory.remember([*profile, "User likes jazz.", "user likes Jazz!"])
     assert reason in memory.explain(message, budget=budget).misses[0].reason

@@ -20,7 +20,7 @@ CHATS = (*EVERYDAY, "friends", "long chats", "task chats")
 NOTES = ("notes", "friends' facts")
 # Each number, the values to try, and the sets that it acts on. It starts at the middle one.
 SEARCHED = {
-    ("reading", "small_scope"): ((25, 50, 100), ("everyday", *NOTES, "task chats")),
+    ("reading", "small_scope"): ((25, 50, 75), ("everyday", *NOTES, "task chats")),
     ("reading", "centring"): ((0.4, 0.7, 1.0), ("everyday, long", "friends", *NOTES, "task chats")),
     ("reading", "one_letter"): ((0.3, 0.6, 1.0), ("notes",)),
     ("reading", "short_word"): ((0.3, 0.6, 1.0), ("everyday",)),
@@ -29,10 +29,11 @@ SEARCHED = {
     ("worth", "fact_first"): ((0.5, 1.0, 1.5), CHATS),
     ("worth", "turn_price"): ((0.15, 0.3, 0.6), CHATS),
     ("worth", "few_turns"): ((30, 60, 120), ("everyday", "task chats")),
-    ("worth", "note_price"): ((0.08, 0.15, 0.3), NOTES),
+    ("worth", "note_price"): ((0.04, 0.08, 0.15), NOTES),
     ("worth", "wide_open"): ((1.5, 2.5, 4.0), ("everyday, long", "friends' facts", "documents")),
     ("worth", "blind_words"): ((0.15, 0.25, 0.4), ("no reader", "no meaning")),
-    ("least", "closeness"): ((0.5, 1.0, 1.5), ("everyday", "notes", "shared notes")),
+    ("least", "closeness"): ((0.5, 1.0, 1.5), ("everyday",)),
+    ("least", "note_closeness"): ((-0.5, 0.0, 0.5), ("notes", "shared notes")),
     ("least", "need"): ((0.003, 0.01, 0.03), (*EVERYDAY, "notes")),
     ("least", "asked"): ((2.0, 3.0, 5.0), ("everyday", "looked up")),
 }

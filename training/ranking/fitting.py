@@ -28,7 +28,7 @@ TERMS = {
     """,
     "rank_fact": """
         one one*impersonal one*faceless one*named one*echo turn length
-        meaning meaning*blind meaning*impersonal words coverage speaker
+        meaning meaning*blind meaning*impersonal words coverage
         in_period subject subject*impersonal need confidence certainty
     """,
     "gate_passage": """

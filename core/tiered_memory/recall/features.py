@@ -23,7 +23,7 @@ from tiered_memory.text.dates import DAY
 
 _MOST_TERMS = 24  # of a long question, the rarest
 _RARE = 3  # the most passages that a rare term is in, plus one in a hundred
-_FAR = 7.0  # standard deviations. Where most passages are alike, any other lies further out.
+_STANDS_OUT = 3.0  # standard deviations. Where most passages are alike, any other seems to stand far out.
 _MOST_FACTS = 48
 _UNNEEDED = 0.01  # a chance of being needed that is as good as none
 _WEEK = 7 * DAY
@@ -142,7 +142,6 @@ class Survey:
         for own in products:
             own += (1 - trust) * (float(centre.dot(question.aim)) - chance.mean)
             own /= max(spread, chance.spread / 2)
-            np.minimum(own, _FAR, out=own)
         return products
 
     def _scan(self, source: Source, meaning: Vectors) -> _Scan:
@@ -163,7 +162,7 @@ class Survey:
         pool = allowed
         if least_similarity is not None:
             pool = allowed & (index.matrix.dot(question.vector) >= least_similarity)
-        facts = self._facts(source, pool, match)
+        facts = self._facts(source, pool if named is None else pool & named, match)
         pool = pool & ~columns.noticed
         rows = pool.nonzero()[0]
         complete = len(rows) <= depth
@@ -179,11 +178,13 @@ class Survey:
         vectors, words, turn = index.matrix[rows], held[rows], columns.turn[rows]
         size = columns.size[rows]
         turns = int(np.count_nonzero(allowed & columns.turn))
+        closeness = (vectors.dot(question.aim) - question.chance.mean) / question.chance.spread
+        likeness = np.minimum(meaning[rows], closeness + _STANDS_OUT)
         found = {
             "one": 1,
-            "meaning": meaning[rows],
-            "note_meaning": meaning[rows] * ~turn,
-            "closeness": (vectors.dot(question.aim) - question.chance.mean) / question.chance.spread,
+            "meaning": likeness,
+            "note_meaning": likeness * ~turn,
+            "closeness": closeness,
             "words": words / self._length,
             "covered": words / self._all_rarity,
             "coverage": np.square(words / self._all_rarity),

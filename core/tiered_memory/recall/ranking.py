@@ -95,7 +95,8 @@ def _bears(shortlist: Shortlist, question: Question, least: Mapping[str, float])
     if not question.chance.blind:
         # "Sure" and "Noted" mean nothing, and so are a little like everything.
         says_enough = (shortlist.source.index.columns.size[rows] > _REMARK) | (features["turn"] == 0)
-        bar = np.where(features["over"] > 0, _ASKED_ABOUT, least["closeness"])
+        bar = np.where(features["turn"] > 0, least["closeness"], least["note_closeness"])
+        bar[features["over"] > 0] = _ASKED_ABOUT
         found |= says_enough & (features["closeness"] > bar)
     return found
 
