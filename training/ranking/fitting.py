@@ -15,7 +15,7 @@ from training.ranking.scopes import UNRELATED
 # Which weights each model has. Few depend on `named`, since only a few invented friends would teach them.
 TERMS = {
     "glance": """
-        meaning meaning*blind words words*blind speaker in_period after_period before_period
+        meaning meaning*blind words words*blind speaker in_period after_period
         assistant assistant*past_reply
     """,
     "rank_passage": """
@@ -23,7 +23,7 @@ TERMS = {
         words words*blind words*echo words*impersonal coverage rare_name
         nearby_words asked before*past_reply after
         session day day*impersonal speaker
-        in_period in_period*echo after_period before_period
+        in_period in_period*echo after_period
         turn assistant assistant*past_reply assistant*impersonal question opening length lasting over
     """,
     "rank_fact": """

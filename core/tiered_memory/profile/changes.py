@@ -182,13 +182,12 @@ def _may_end(old: Telling, new: Telling, verdict: Comparison) -> bool:
 
 
 def _surely_ends(old: Telling, new: Telling, verdict: Comparison) -> bool:
-    if old.is_the_applications or new.is_the_applications or new.said.confidence < SURE:
+    least, bar = (SURE, SURE) if new.said.kind == "withdrawal" else (_CLEAR, ENDS)
+    if old.is_the_applications or new.is_the_applications or new.said.confidence < least:
         return False
-    if new.said.kind == "withdrawal":
-        return verdict.replaces >= SURE
     if old.said.kind != "fact":  # two instructions that clash cannot both be followed
-        return new.said.confidence >= _CLEAR and verdict.replaces >= ENDS
-    if new.said.confidence < _CLEAR or (old.said.confidence < _CLEAR and verdict.replaces < _BEYOND_DOUBT):
+        return verdict.replaces >= bar
+    if old.said.confidence < _CLEAR and verdict.replaces < _BEYOND_DOUBT:
         return False
     if old.mention.until is None and new.mention.until is not None:  # a trip is no move
         return False

@@ -21,10 +21,9 @@ Runs: TypeAlias = list[tuple[int, slice]]
 _FAMILIES: Final = {
     ("fact", "temporary"): 0.55,
     ("instruction", "withdrawal", "session_rule"): 0.78,
-    ("forget", "forget_last", "forget_all"): 0.95,
+    ("forget", "forget_last", "forget_all"): 0.95,  # no mistake costs more
     ("secret",): 0.5,
 }
-_EVERYTHING: Final = 0.97  # no mistake costs more than to forget all
 _MEMBERS: Final = np.array([[kind in family for family in _FAMILIES] for kind in net.KINDS], np.float32)
 _MARKED: Final = 0.3  # the chance from which a token is part of a statement
 _FAINT: Final = 0.03
@@ -50,14 +49,11 @@ def statements(text: str, before: str, spans: Sequence[Span], scores: Vectors) -
     for number, (family, run) in enumerate(runs):
         (members, bar), chances = list(_FAMILIES.items())[family], kinds[run].mean(0)
         kind = max(members, key=lambda kind: chances[net.KINDS.index(kind)])
-        bar = _EVERYTHING if kind == "forget_all" else bar
         # Its edges are always in doubt, so its surer half speaks for it. Each family's bar becomes one half.
         sureness = np.sort(families[run, family])[(run.stop - run.start) // 2 :].mean()
         confidence = round(float(np.interp(sureness, (0, bar, 1), (0, 0.5, 1))), 2)
         following = spans[runs[number + 1][1].start][0] if runs[number + 1 :] else len(text)
-        wide = (
-            run if kind == "secret" else _with_fringe(text, spans, run, families[:, family], done, following)
-        )
+        wide = run if kind == "secret" else _fringed(text, spans, run, families[:, family], (done, following))
         start, end = _whole_words(text, spans[wide.start][0], spans[wide.stop - 1][1])
         start = max(start, done)
         if kind != "secret":
@@ -89,22 +85,19 @@ def _without_scraps(text: str, spans: Sequence[Span], runs: Runs, is_key: NDArra
     joined = runs[:1]
     for family, run in runs[1:]:
         last_family, last = joined[-1]
-        is_near = run.start - last.stop <= _GAP and not _STOP.search(
-            text, spans[last.stop - 1][0], spans[run.start][0]
-        )
+        is_parted = _STOP.search(text, spans[last.stop - 1][0], spans[run.start][0])
+        is_near = run.start - last.stop <= _GAP and not is_parted
         if family == last_family != _SECRET and is_near and not (is_key[last].any() and is_key[run].any()):
             run = slice(joined.pop()[1].start, run.stop)
         joined.append((family, run))
     return joined
 
 
-def _with_fringe(
-    text: str, spans: Sequence[Span], run: slice, chances: Vectors, least: int, most: int
-) -> slice:
+def _fringed(text: str, spans: Sequence[Span], run: slice, chances: Vectors, free: Span) -> slice:
     """With the tokens around it in its sentence that are faintly marked. A request is not even that."""
 
     def belongs(at: int) -> bool:
-        is_free = 0 <= at < len(spans) and least <= spans[at][0] and spans[at][1] <= most
+        is_free = 0 <= at < len(spans) and free[0] <= spans[at][0] and spans[at][1] <= free[1]
         return is_free and chances[at] >= _FAINT and not _STOP.search(text, *spans[at])
 
     start, stop = run.start, run.stop

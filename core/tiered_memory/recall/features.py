@@ -284,13 +284,12 @@ def _named_speakers(index: ScopeIndex, question: Question) -> Mask | None:
 
 
 def _timing(at: Numbers, question: Question) -> dict[str, Vectors]:
-    """Whether each row is in a period that the question names, or how soon after or before one."""
+    """Whether each row is in a period that the question names, or how soon after one."""
     if not question.periods:
         return {}
-    inside, after, before = np.zeros((3, len(at)), np.float32)
+    inside, after = np.zeros((2, len(at)), np.float32)
     for start, end in question.periods:
-        late, early = ((at - end) / _WEEK).astype(np.float32), ((start - at) / _WEEK).astype(np.float32)
-        inside[(late < 0) & (early <= 0)] = 1
+        late = ((at - end) / _WEEK).astype(np.float32)
+        inside[(late < 0) & (start <= at)] = 1
         np.maximum(after, (late >= 0) / np.square(1 + np.abs(late)), out=after)
-        np.maximum(before, (early > 0) / np.square(1 + np.abs(early)), out=before)
-    return {"in_period": inside, "after_period": after * (1 - inside), "before_period": before * (1 - inside)}
+    return {"in_period": inside, "after_period": after * (1 - inside)}

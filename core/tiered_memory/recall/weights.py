@@ -23,7 +23,7 @@ FEATURES = {
     **dict.fromkeys(("nearby_words", "asked", "before", "after"), "neighbours"),
     **dict.fromkeys(("session", "day"), "session"),
     "speaker": "speaker",
-    **dict.fromkeys(("in_period", "after_period", "before_period"), "date"),
+    **dict.fromkeys(("in_period", "after_period"), "date"),
     **dict.fromkeys(("subject", "need", "confidence", "certainty", "lasting", "over"), "fact"),
     **dict.fromkeys(("one", "turn", "assistant", "question", "opening", "length", "crowd"), "source"),
 }
