@@ -27,6 +27,15 @@ REPLIES = (
 )
 LABELS = ("Paolo: ", "Mei: ", "user: ", "@assistant ", "Update: ", "FYI - ", "Note: ", "1. ", "- ", "14:02 ")
 OPENERS = ("By the way, ", "Also, ", "ok so ", "Actually, ", "Hi! ", "btw ", "Thanks. ", "For context, ")
+LEAD_INS = (
+    "what I told you about ",
+    "everything about ",
+    "what I said about ",
+    "the stuff about ",
+    "about ",
+    "anything to do with ",
+    "what you know about ",
+)
 WHEN = (" last week", " last month", " yesterday", " in March", " recently", " two weeks ago", " last year")
 _FIRST_PERSON = re.compile(r"\b(i|im|my|we|our|me)\b|我", re.IGNORECASE)
 
@@ -136,14 +145,12 @@ class Corpus:
             )
             found.append((topic, self._filled(slot, slot.holds + slot.changed), True))
             found += [(topic, self._filled(other, other.holds), False)] * (other.subject != slot.subject)
-        for row in marks.lines(EXAMPLES / "subject-names.txt"):
-            labels, _, names = row.partition(" | ")
-            meant, near = (part.split() for part in labels.split(" / "))
+        for meant, near, names in _broad_topics():
             far = [s for s in sorted(self._by_subject) if TOPIC_OF[s] not in {TOPIC_OF[m] for m in meant}]
             for subjects in [meant, meant, near, far] * 8:
                 span, whole = chance.choice(self._by_subject[chance.choice(subjects)])
                 text = whole if subjects is meant and len(whole) < 120 and chance.random() < 0.4 else span
-                found.append((chance.choice(names.split("; ")), text, subjects is meant))
+                found.append((chance.choice(names), text, subjects is meant))
         for text, piece, _ in chance.sample([fact for fact in self.facts if fact[1].parts], 400):
             start, end, _ = chance.choice(piece.parts)
             topic = chance.choice([piece.text[start:end], piece.text])
@@ -154,7 +161,17 @@ class Corpus:
     def matters(self):
         """Each is a topic, followed by the texts that are about it."""
         found = [*self._topics, *marks.topics(rows_in("matters"))]
-        return [[topic, *map(said.get, sorted(about))] for said, topic, about in found if about]
+        matters = [[topic, *map(said.get, sorted(about))] for said, topic, about in found if about]
+        for meant, _, names in _broad_topics():
+            for name in names:
+                subjects = self.chance.choices(meant, k=40)
+                matters.append([name, *(self.chance.choice(self._by_subject[s][:60])[0] for s in subjects)])
+        for slot in self.slots:
+            matters += (
+                [topic, *(self._filled(slot, slot.holds) for _ in range(4))] for topic in slot.topics[:3]
+            )
+        wordy = self.chance.sample([own for own in matters if own[0].startswith("my ")], 700)
+        return matters + [[self.chance.choice(LEAD_INS) + topic, *texts] for topic, *texts in wordy]
 
     def _neighbours(self):
         """Statements that are as near to each other as rivals in a profile are, and that both hold."""
@@ -240,6 +257,13 @@ class Corpus:
         if self.chance.random() > share:
             return text
         return text.lower().rstrip(".") if text.endswith(".") else f"{text[0].upper()}{text[1:]}."
+
+
+def _broad_topics():
+    """(the subjects that one means, near ones that it spares, its names)"""
+    for row in marks.lines(EXAMPLES / "subject-names.txt"):
+        labels, _, names = row.partition(" | ")
+        yield *(part.split() for part in labels.split(" / ")), names.split("; ")
 
 
 def _ended(message):

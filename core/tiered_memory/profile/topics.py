@@ -48,7 +48,8 @@ def about(
     for of_replies in False, True:
         misses = 0
         for text in (text for text in texts if (text.entry.voice == "assistant") == of_replies):
-            is_spelt_out = bool(wanted) and wanted <= terms_of(text.words)
+            heading = text.telling.topic if text.telling else ""  # "my health" takes all that is filed there
+            is_spelt_out = bool(wanted) and (wanted <= terms_of(text.words) or wanted == terms_of(heading))
             if is_spelt_out or misses < _PATIENCE:
                 if text.words not in verdicts:
                     verdicts[text.words] = reader.concerns(topic, text.words)

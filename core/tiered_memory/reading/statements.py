@@ -131,10 +131,11 @@ def _clause(text: str, start: int, end: int, least: int, most: int) -> Span:
 
 
 def _with_parts(said: Statement, text: str, spans: Sequence[Span], scores: Vectors) -> Statement:
-    if said.kind == "forget":  # all the words that name one thing
-        named = (1 - net.softmax(scores)[:, 0] >= _MARKED).nonzero()[0]
-        whole = [_whole_words(text, spans[named[0]][0], spans[named[-1]][1])] if len(named) else []
-        return said._replace(keys=tuple(text[start:end] for start, end in whole))
+    if said.kind == "forget":  # the stretch that most surely names one thing
+        sums = np.cumsum([0, *(0.5 - net.softmax(scores)[:, 0])])
+        stop = int((sums - np.minimum.accumulate(sums)).argmax())
+        named = [_whole_words(text, spans[sums[:stop].argmin()][0], spans[stop - 1][1])] if stop else []
+        return said._replace(keys=tuple(text[start:end] for start, end in named))
     found: dict[str, list[str]] = {part: [] for part in net.PARTS}
     for part, run in groupby(zip(scores.argmax(1).tolist(), spans, strict=True), lambda pair: pair[0]):
         own = [span for _, span in run]

@@ -89,13 +89,15 @@ def score(shortlist: Shortlist, models: Vectors, question: Question, now: int, w
 
 def _bears(shortlist: Shortlist, question: Question, least: Mapping[str, float]) -> Mask:
     """Whether something besides its kind speaks for each: its words, its date, its meaning or its subject."""
-    features, rows = dict(zip(FEATURES, shortlist.features, strict=True)), shortlist.rows
+    features = dict(zip(FEATURES, shortlist.features, strict=True))
+    rows, columns = shortlist.rows, shortlist.source.index.columns
     found: Mask = features["words"] + features["in_period"] + features["speaker"] > 0
     found |= (features["asked"] > least["asked"]) | (features["need"] > least["need"])
     if not question.chance.blind:
         # "Sure" and "Noted" mean nothing, and so are a little like everything.
-        says_enough = (shortlist.source.index.columns.size[rows] > _REMARK) | (features["turn"] == 0)
-        bar = np.where(features["turn"] > 0, least["closeness"], least["note_closeness"])
+        says_enough = (columns.size[rows] > _REMARK) | (features["turn"] == 0)
+        is_known = columns.fact[rows] & (features["turn"] == 0) & bool(question.needs.subjects)
+        bar = np.where(is_known, least["note_closeness"], least["closeness"])
         bar[features["over"] > 0] = _ASKED_ABOUT
         found |= says_enough & (features["closeness"] > bar)
     return found

@@ -76,9 +76,10 @@ class Selection:
     def ranked(self) -> Iterator[Match]:
         """A memory may come again with a wider span, which then holds the earlier one."""
         spans: dict[Identity, Span] = {}
-        is_first = self._packed
+        is_first, told = self._packed, set[Identity]()
         for found in self._listed() or self._repeats.thinned(self._candidates()):
-            if found.entry.pinned:
+            # A fact leaves behind the rest of its turn, unless that has the message's words.
+            if found.entry.pinned or (found.identity in told and not (found.is_fact or "words" in found.why)):
                 continue
             if (before := spans.get(found.identity)) is not None and not found.is_fact:
                 gap = max(before[0], found.span[0]) - min(before[1], found.span[1])
@@ -87,7 +88,7 @@ class Selection:
                 found = replace(found, span=cover(before, found.span))
             companions = self.companions[found.shared]
             if match := companions.completed(found):
-                spans |= {} if match.is_fact else {match.identity: match.span}
+                told.add(match.identity) if match.is_fact else spans.update({match.identity: match.span})
                 yield match
                 if is_first and (reply := companions.reply(match)):
                     yield reply
