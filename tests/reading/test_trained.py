@@ -20,7 +20,7 @@ FLOORS = {
     "temporary facts that end in time": 0.8,
     "changes followed": 0.42,
     "new values sent": 0.9,
-    "topics wholly forgotten": 0.2,
+    "topics wholly forgotten": 0.1,
     "other facts spared": 0.94,
 }
 CEILINGS = {

@@ -75,7 +75,8 @@ class TrainedReader:
         judged = _network()(net.CONCERNS, _ids(topic)[: net.CONTEXT], _ids(text)).mean(0)[net.ABOUT.start]
         pair = np.array([base().summary(topic), base().summary(text)])
         matters = pair @ _heads()["matter"] + _heads()["matter_bias"]
-        return np.array([1, judged, _cosine(pair[:, :WIDTH]), _cosine(matters)], np.float32)
+        cosines = (a @ b / np.sqrt(a @ a * (b @ b)) for a, b in (pair[:, :WIDTH], matters))
+        return np.array([1, judged, *cosines], np.float32)
 
     def needs(self, request: str) -> Needs:
         scores = _from_base(request)
@@ -92,10 +93,6 @@ class TrainedReader:
             return said
         alone = self.subjects(f"{said.question} {message[said.start : said.end]}".strip())
         return said._replace(subjects=likeliest({name: (p + alone[name]) / 2 for name, p in said.subjects}))
-
-
-def _cosine(pair: Vectors) -> float:
-    return float(pair[0] @ pair[1] / np.linalg.norm(pair, axis=1).prod())
 
 
 def _ids(text: str) -> list[int]:

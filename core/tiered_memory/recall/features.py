@@ -121,10 +121,12 @@ class Survey:
         # Brought to unit length, so that words weigh alike in long and short questions.
         self._length = math.hypot(1, *self._rarities.tolist())
         self._all_rarity = float(rarities.sum()) or 1.0
-        self._rare_names = None
+        self._rare_names, self._is_about_another = None, False  # who is much spoken of, and not the user
         if names := self._question.names:
             is_rare = frequencies <= _RARE + self._passages // 100
-            self._rare_names = (np.array([term in names for term in terms]) & is_rare)[known]
+            is_name = np.array([term in names for term in terms], np.bool_)
+            self._rare_names = (is_name & is_rare)[known]
+            self._is_about_another = bool((is_name & (frequencies > _MOST_FACTS)).any())
 
     def _standard_scores(self, indexes: Sequence[ScopeIndex], centring: float) -> list[Vectors]:
         """Of each passage's cosine, once part of what all passages share is taken out of the question."""
@@ -246,6 +248,8 @@ class Survey:
         if not source.has_facts:
             return np.empty(0, np.intp)
         rows = (pool & columns.fact & (columns.over_at > self._now)).nonzero()[0]
+        if self._is_about_another:
+            rows = rows[discretion.is_vital(source.index, rows, self._question)]
         if len(rows) <= _MOST_FACTS:
             return rows
         need = discretion.need(source.index, rows, self._question)

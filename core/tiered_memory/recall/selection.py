@@ -76,10 +76,13 @@ class Selection:
     def ranked(self) -> Iterator[Match]:
         """A memory may come again with a wider span, which then holds the earlier one."""
         spans: dict[Identity, Span] = {}
-        is_first, told = self._packed, set[Identity]()
+        is_first, told = self._packed, set[tuple[str | None, str]]()
         for found in self._listed() or self._repeats.thinned(self._candidates()):
-            # A fact leaves behind the rest of its turn, unless that has the message's words.
-            if found.entry.pinned or (found.identity in told and not (found.is_fact or "words" in found.why)):
+            # A fact is shown once, and leaves behind the rest of a turn that has none of the message's words.
+            facts = {(found.shared, id) for id in _facts_in(found)}
+            if found.entry.pinned or (
+                facts and facts <= told and (found.is_fact or "words" not in found.why)
+            ):
                 continue
             if (before := spans.get(found.identity)) is not None and not found.is_fact:
                 gap = max(before[0], found.span[0]) - min(before[1], found.span[1])
@@ -88,7 +91,8 @@ class Selection:
                 found = replace(found, span=cover(before, found.span))
             companions = self.companions[found.shared]
             if match := companions.completed(found):
-                told.add(match.identity) if match.is_fact else spans.update({match.identity: match.span})
+                spans |= {} if match.is_fact else {match.identity: match.span}
+                told |= facts
                 yield match
                 if is_first and (reply := companions.reply(match)):
                     yield reply
@@ -202,10 +206,8 @@ class Selection:
                 batch = []
                 for scope, candidate in order[start : start + size]:
                     match = self._match(self._scored[scope], candidate)
-                    # A fact is shown once, however often it was told.
-                    sames = {(match.identity, match.span), *((match.shared, id) for id in _sole_fact(match))}
-                    if done.isdisjoint(sames) and match.similarity >= self._search.floor:
-                        done |= sames
+                    if (match.identity, match.span) not in done and match.similarity >= self._search.floor:
+                        done.add((match.identity, match.span))
                         batch.append(match)
                         vectors.append(self._scored[scope].shortlist.vectors[candidate])
                 if batch:
@@ -291,9 +293,3 @@ def _rough_tokens(scored: Scored) -> Points:
 def _facts_in(match: Match) -> list[str]:
     told = match.facts or (t for t in tellings_in(match.entry) if overlap(t.span, match.span))
     return [telling.mention.fact for telling in told]
-
-
-def _sole_fact(match: Match) -> list[str]:
-    """The id of the fact, if its line would say nothing else."""
-    mentions = [telling.mention for telling in match.facts] or match.entry.mentions or ()
-    return [mention.fact for mention in mentions if holds(mention.said[:2], match.span)]
