@@ -49,17 +49,13 @@ class Parts:
                     self.filed[key].append(part)
 
     def sharing(self, told: Telling) -> list[tuple[Part, bool]]:
-        """Those with some of a fact's words, the most first, and whether each repeats it.
-
-        A reply may follow an instruction in its very words, so only another statement can echo one.
-        """
+        """Those with some of a fact's words, the most first, and whether each repeats it."""
         shared = Counter(part for term in terms_of(told.text) for part in self.filed.get(term, ()))
         order = sorted(shared, key=lambda part: (-shared[part], -part.entry.seq, part.text))
         values = values_of(told)
         found = [(part, is_repeated(values, part.terms)) for part in order]
-        return [
-            (part, is_echo) for part, is_echo in found if told.said.kind == "fact" or (is_echo and part.fact)
-        ]
+        is_fact = told.said.kind == "fact"  # a reply may use an instruction's words without telling of it
+        return [(part, is_echo) for part, is_echo in found if is_fact or (is_echo and part.fact)]
 
 
 def values_of(telling: Telling, spent: frozenset[str] = frozenset()) -> list[Value]:

@@ -134,7 +134,7 @@ def _with_parts(said: Statement, text: str, spans: Sequence[Span], scores: Vecto
     if said.kind == "forget":  # the stretch that most surely names one thing
         sums = np.cumsum([0, *(0.5 - net.softmax(scores)[:, 0])])
         stop = int((sums - np.minimum.accumulate(sums)).argmax())
-        named = [_whole_words(text, spans[sums[:stop].argmin()][0], spans[stop - 1][1])] if stop else []
+        named = [_whole_words(text, spans[int(sums[:stop].argmin())][0], spans[stop - 1][1])] if stop else []
         return said._replace(keys=tuple(text[start:end] for start, end in named))
     found: dict[str, list[str]] = {part: [] for part in net.PARTS}
     for part, run in groupby(zip(scores.argmax(1).tolist(), spans, strict=True), lambda pair: pair[0]):
