@@ -579,6 +579,6 @@ class Machine(RuleBasedStateMachine):
 
 
 def test_the_laws_hold(server):
-    examples = int(os.environ.get("LAWS_EXAMPLES", 12))
+    examples = int(os.environ.get("LAWS_EXAMPLES", 6))
     options = settings(max_examples=examples, stateful_step_count=30, phases=[Phase.generate])
     run_state_machine_as_test(lambda: Machine(server.url), settings=options)

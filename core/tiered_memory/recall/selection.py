@@ -80,9 +80,9 @@ class Selection:
         for found in self._listed() or self._repeats.thinned(self._candidates()):
             # A fact is shown once, and leaves behind the rest of a turn that has none of the message's words.
             facts = {(found.shared, id) for id in _facts_in(found)}
-            if found.entry.pinned or (
-                facts and facts <= told and (found.is_fact or "words" not in found.why)
-            ):
+            is_bare = any(holds(mention.said[:2], found.span) for mention in found.entry.mentions or ())
+            is_told = facts and facts <= told and (is_bare or found.is_fact or "words" not in found.why)
+            if found.entry.pinned or is_told:
                 continue
             if (before := spans.get(found.identity)) is not None and not found.is_fact:
                 gap = max(before[0], found.span[0]) - min(before[1], found.span[1])
