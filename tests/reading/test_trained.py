@@ -187,8 +187,9 @@ def test_a_trip_is_over_four_months_on(memory, say, clock, message):
 )
 def test_a_private_matter_stays_out_of_a_text_for_others(memory, say, request_):
     say("My son carries an epipen.", "I take warfarin.", "My girlfriend and I just broke up.")
-    say("I'm a civil engineer at Arup.")
-    assert not any(word in memory.context(request_).text for word in ("epipen", "warfarin", "broke up"))
+    say("I'm a civil engineer at Arup.", "my wife Hana is coeliac")
+    private = "epipen", "warfarin", "broke up", "coeliac"
+    assert not any(word in memory.context(request_).text for word in private)
     assert "warfarin" in memory.context("Which painkiller can I take for a headache?").text
 
 

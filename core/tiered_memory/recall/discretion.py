@@ -14,7 +14,7 @@ from tiered_memory.text.terms import terms_of
 
 # How likely a request must be to need the subject.
 _BAR: Final = np.array([0.02 if subject in VITAL else 0.04 for subject in SUBJECTS], np.float32)
-_BAR_FOR_OTHERS: Final = 0.5
+_BARS_FOR_OTHERS: Final = 0.5, 0.04  # any fact may hide a private matter, so the others must be needed too
 _FOR_OTHERS: Final = 0.35
 _PRIVATE, _PERHAPS_PRIVATE = 0.4, 0.1  # a child's illness is mostly read as being about the child
 _CLOSE: Final = 3.0  # standard deviations above chance, at which a request is about the fact itself
@@ -39,12 +39,13 @@ def without_private(index: ScopeIndex, allowed: Mask, question: Question, covere
     """Nor their passages, or the replies to those. `covered` is each row's share of the question's words."""
     (rows, chances), needs = index.private, question.needs
     is_for_others = needs.for_others >= _FOR_OTHERS
-    rows = rows[chances >= (_PERHAPS_PRIVATE if is_for_others else _PRIVATE)]
+    rows = rows if is_for_others else rows[chances >= _PRIVATE]
     if not len(rows) or not needs.subjects or needs.about_user >= SURE:
         return allowed
     needed, shown = need(index, rows, question), allowed.copy()
     if is_for_others:
-        rows = rows[(needed < _BAR_FOR_OTHERS) & (covered[rows] < 0.5)]
+        bars = np.where(chances >= _PERHAPS_PRIVATE, *_BARS_FOR_OTHERS)
+        rows = rows[(needed < bars) & (covered[rows] < 0.5)]
         rows = rows[[not (covered[row] and _is_named(index, row, question)) for row in rows.tolist()]]
         if needs.past_reply < SURE:  # any reply may repeat one
             shown &= ~index.columns.assistant

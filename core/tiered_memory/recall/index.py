@@ -230,11 +230,11 @@ class ScopeIndex:
 
     @once
     def private(self) -> tuple[Numbers, Vectors]:
-        """The rows of the facts that may be on a private subject, and the chance that each is."""
+        """The rows of the facts that are not pinned, and the chance that each is on a private subject."""
         columns = self.columns
         rows = (columns.fact & ~columns.pinned & columns.live).nonzero()[0]
         chances = (_IS_PRIVATE[columns.subjects[rows]] * columns.chances[rows]).sum(1)
-        return rows[chances > 0], chances[chances > 0]
+        return rows, chances
 
     @once
     def links(self) -> Links:
