@@ -8,7 +8,7 @@ import json
 import random
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from functools import cache
@@ -49,7 +49,6 @@ FIGURES = {
     "profile found": ".2f",
     "profile sound": ".2f",
 }
-CURVE = [125, 250, 500, 1000, 2000]
 
 
 class Ours:
@@ -82,7 +81,6 @@ def measure(
     data: str,
     system: str = OURS,
     *,
-    budgets: Sequence[int] = (),
     model: str | None = None,
     reranker: "RerankerLike | None" = None,
 ) -> list[scoring.Tally]:
@@ -97,7 +95,7 @@ def measure(
             else PEERS[system](folder, embedder)
         )
         scopes = datasets.load(data, args.folder)[:: args.every]
-        return scoring.score(subject, scopes, budgets or BUDGETS.get(data, [500]), off_topic)
+        return scoring.score(subject, scopes, BUDGETS.get(data, [500]), off_topic)
 
 
 def cell(tally: scoring.Tally, name: str) -> str:
@@ -186,26 +184,8 @@ def reranker(args: argparse.Namespace) -> None:
     table(["Reranker", *columns(args)], ([name, *summaries(args, reranker=r)] for name, r in choices.items()))
 
 
-def plot(args: argparse.Namespace) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(6.4, 4), layout="constrained")
-    axes = figure.subplots()
-    for system in args.systems:
-        rows = measure(args, "locomo", system, budgets=CURVE)
-        axes.plot(
-            *([row.figure(name) or 0 for row in rows] for name in ("tokens", "evidence")), "o-", label=system
-        )
-    axes.set(xscale="log", xlabel="Tokens in the prompt", ylabel="Share of the evidence", title="LoCoMo")
-    axes.set_xticks(CURVE, [f"{budget:,}" for budget in CURVE])
-    axes.minorticks_off()
-    axes.grid(alpha=0.3)
-    axes.legend()
-    figure.savefig(args.output, dpi=120)
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (peers, signals, follow_ups, embedders, reranker, plot)}
+    parts = {part.__name__: part for part in (peers, signals, follow_ups, embedders, reranker)}
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("part", nargs="?", choices=parts, default="peers")
     options.add_argument(
@@ -216,10 +196,9 @@ def main() -> None:
     options.add_argument("--systems", nargs="+", choices=[OURS, *PEERS], default=[OURS, *PEERS])
     options.add_argument("--models", nargs="+", default=["sentence-transformers/all-MiniLM-L12-v2"])
     options.add_argument("--reranker", default="cross-encoder/ms-marco-MiniLM-L6-v2")
-    options.add_argument("--output", default="docs/evidence.png", help="where the plot goes")
     args = options.parse_args()
     present = datasets.available(args.folder)
-    needed = ["locomo"] if args.part in ("follow_ups", "plot") else args.data or ()
+    needed = ["locomo"] if args.part == "follow_ups" else args.data or ()
     if absent := [name for name in needed if name not in present]:
         options.error(
             f"found no {' or '.join(absent)} under {args.folder}. These are there: {', '.join(present)}"
