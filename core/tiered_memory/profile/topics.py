@@ -6,6 +6,7 @@ from typing import Final, NamedTuple
 from tiered_memory.entry import Entry, Vectors
 from tiered_memory.profile.known import Telling, tellings_in
 from tiered_memory.reading.reader import Reader
+from tiered_memory.reading.subjects import TOPICS
 from tiered_memory.text.terms import terms_of
 
 _PATIENCE: Final = 40  # texts in a row that are on something else, after which the further ones are too
@@ -44,17 +45,19 @@ def about(
             shared = sum(subjects.get(subject, 0) * chance for subject, chance in telling.said.subjects)
             texts.append(_Text(telling.text, max(cosines) + _SUBJECT * shared, entry, telling))
     found, verdicts = Found([], set()), dict[str, float]()
+    headings = {name for name in TOPICS if terms_of(name) == wanted}  # "my health" takes all under it
     texts.sort(key=lambda text: -text.nearness)
     for of_replies in False, True:
         misses = 0
         for text in (text for text in texts if (text.entry.voice == "assistant") == of_replies):
-            heading = text.telling.topic if text.telling else ""  # "my health" takes all that is filed there
-            is_spelt_out = bool(wanted) and (wanted <= terms_of(text.words) or wanted == terms_of(heading))
-            if is_spelt_out or misses < _PATIENCE:
-                if text.words not in verdicts:
-                    verdicts[text.words] = reader.concerns(topic, text.words)
-                    misses = 0 if verdicts[text.words] >= _MEANT else misses + 1
-                if verdicts[text.words] >= (_SPELT_OUT if is_spelt_out else _MEANT):
-                    found.entries.append(text.entry)
-                    found.facts.update([text.telling.mention.fact] if text.telling else ())
+            is_filed = text.telling is not None and text.telling.topic in headings
+            is_spelt_out = bool(wanted) and (is_filed or wanted <= terms_of(text.words))
+            if not is_spelt_out and misses >= _PATIENCE:
+                continue
+            if text.words not in verdicts:
+                verdicts[text.words] = reader.concerns(topic, text.words)
+                misses = 0 if verdicts[text.words] >= _MEANT else misses + 1
+            if verdicts[text.words] >= (_SPELT_OUT if is_spelt_out else _MEANT):
+                found.entries.append(text.entry)
+                found.facts.update([text.telling.fact] if text.telling else ())
     return found

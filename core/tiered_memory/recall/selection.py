@@ -79,7 +79,7 @@ class Selection:
         is_first, told = self._packed, set[tuple[str | None, str]]()
         for found in self._listed() or self._repeats.thinned(self._candidates()):
             # A fact is shown once, and leaves behind the rest of a turn that has none of the message's words.
-            facts = {(found.shared, id) for id in _facts_in(found)}
+            facts = _facts_in(found)
             is_bare = any(holds(mention.said[:2], found.span) for mention in found.entry.mentions or ())
             is_told = facts and facts <= told and (is_bare or found.is_fact or "words" not in found.why)
             if found.entry.pinned or is_told:
@@ -112,7 +112,7 @@ class Selection:
         keys, ranked = {(match.shared, match.entry.key) for match in shown}, self._scored
         kept = {(ranked[s].shortlist.source.shared, ranked[s].shortlist.rows.item(c)) for s, c in self._kept}
         passed = {scored.shortlist.source.shared for scored in ranked if self._passes(scored)}
-        told = {(match.shared, id) for match in shown for id in _facts_in(match)}
+        told = {fact for match in shown for fact in _facts_in(match)}
         kept |= {(None, self._sources[0].index.row_of(m.entry.key, m.span)) for m in self._listed()}
         if self._survey:
             self._score(discreet=False)
@@ -144,8 +144,7 @@ class Selection:
             return "It touches on a private matter, which the message does not need."
         if match.shared not in passed:
             return "Neither it nor the other memories bear on the message more than chance would."
-        facts = {(match.shared, id) for id in _facts_in(match)}
-        if self._repeats.is_dropped(match) or (facts and facts <= told):
+        if self._repeats.is_dropped(match) or ((facts := _facts_in(match)) and facts <= told):
             return "It repeats another memory."
         if any((match.shared, each) in kept for each in range(own.start, own.stop)):
             return "There was no room left for it."
@@ -290,6 +289,6 @@ def _rough_tokens(scored: Scored) -> Points:
     return _LINE_TOKENS + shortlist.source.index.columns.size[shortlist.rows] / _BYTES_A_TOKEN
 
 
-def _facts_in(match: Match) -> list[str]:
+def _facts_in(match: Match) -> set[tuple[str | None, str]]:
     told = match.facts or (t for t in tellings_in(match.entry) if overlap(t.span, match.span))
-    return [telling.mention.fact for telling in told]
+    return {(match.shared, telling.fact) for telling in told}
