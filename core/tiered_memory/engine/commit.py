@@ -324,7 +324,5 @@ def _saying(versions: Versions) -> tuple[int, int]:
 def _with_uses(versions: Versions, old: Versions) -> Versions:
     if not (versions and old):
         return versions
-    return (
-        *versions[:-1],
-        replace(versions[-1], access_count=old[-1].access_count, accessed_at=old[-1].accessed_at),
-    )
+    used = replace(versions[-1], access_count=old[-1].access_count, accessed_at=old[-1].accessed_at)
+    return (*versions[:-1], used)
