@@ -2,12 +2,13 @@
 
 import asyncio
 import functools
+import gc
 import os
 import threading
 import time
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator
-from contextlib import ContextDecorator
+from contextlib import ContextDecorator, ExitStack, contextmanager
 from typing import Any, Concatenate, Final, Generic, ParamSpec, Self, TypeVar
 
 Owner = TypeVar("Owner")
@@ -109,7 +110,7 @@ class Unforked(ContextDecorator):
     """
 
     def __init__(self) -> None:
-        self._within: Counter[int] = Counter()
+        self._within: list[int] = []  # threads, each as often as it has entered
         self._forks, self._changed = 0, threading.Condition()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=self._close, after_in_parent=self._open, after_in_child=self._reset)
@@ -117,18 +118,18 @@ class Unforked(ContextDecorator):
     def __enter__(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not self._forks or threading.get_ident() in self._within)
-            self._within[threading.get_ident()] += 1
+            self._within.append(threading.get_ident())
 
     def __exit__(self, *exception: object) -> None:
         with self._changed:
-            self._within -= Counter([threading.get_ident()])
+            self._within.remove(threading.get_ident())
             self._changed.notify_all()
 
     def _close(self) -> None:
         with self._changed:
             self._forks += 1
             # Work that takes longer is waiting for a server, or for the thread that forks.
-            self._changed.wait_for(lambda: self._within.keys() <= {threading.get_ident()}, _FORK_PATIENCE)
+            self._changed.wait_for(lambda: set(self._within) <= {threading.get_ident()}, _FORK_PATIENCE)
 
     def _open(self) -> None:
         with self._changed:
@@ -136,7 +137,18 @@ class Unforked(ContextDecorator):
             self._changed.notify_all()
 
     def _reset(self) -> None:
-        self._within, self._forks, self._changed = Counter(), 0, threading.Condition()
+        self._within = [thread for thread in self._within if thread == threading.get_ident()]
+        self._forks, self._changed = 0, threading.Condition()
 
 
 pacer, unforked = Pacer(), Unforked()
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """For loading a scope. Python would spend a third of that time looking for cycles among what is kept."""
+    with unforked, ExitStack() as afterwards:  # a child would never collect again
+        if gc.isenabled():
+            afterwards.callback(gc.enable)
+            gc.disable()
+        yield

@@ -60,7 +60,7 @@ def test_a_changed_index_holds_what_was_put_and_leaves_the_old_one_alone(steps):
             key = str(number), number
             assert np.array_equal(index.vectors(key), bag_of_words(words))
             assert index.rows_of(key).start in index.postings.find(term_keys(words[:1]))[1]
-            row = index.links.previous[index.rows_of(key).start]
+            row = index.columns.previous[index.rows_of(key).start]
             earlier = max(
                 (other for other in held if other < number and other % 2 == number % 2), default=None
             )

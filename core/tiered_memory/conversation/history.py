@@ -18,7 +18,7 @@ from tiered_memory.reading import secrets
 MESSAGE_TOKENS: Final = 4  # what a chat format adds to each message
 
 _KEPT_BY_A_STEP: Final = 1 / 3  # of the budget
-_LEAST_READ: Final = 256  # messages
+_LAST_FEW, _LEAST_READ = 32, 256  # messages
 _LEAST_CLIPPED: Final = 200  # tokens; less of a long turn is of no use
 _CHARACTERS_A_TOKEN: Final = 8
 _MOST_CHARACTERS_A_TOKEN: Final = 64  # a text with more is too long, without being counted
@@ -47,17 +47,16 @@ class Transcript:
     def turns(self) -> list[Turn]:
         """The latest turns, and more of them than the history can hold."""
         most = max(self.config.history_budget // MESSAGE_TOKENS, _LEAST_READ)
-        entries = self.snapshot.session(self.session, most)
-        messages = self._spoken(entry for entry in entries if not self._is_withheld(entry))
-        if not self.config.remember:
-            unstored = self.engine.transcripts.get(self.key, self.snapshot.cleared)
-            messages += {said.id: said for said in unstored}.values()  # an edit has the old words' id
-        turns = _paired(messages)
+        turns = self._turns_of(entries := self.snapshot.session(self.session, most))
         if len(entries) >= most and len(turns) > 2:
             # Steps are counted from the first turn, so that must seldom change. The least hash seldom does.
             older = range(1, len(turns) // 2 + 1)
             return turns[min(older, key=lambda at: crc32("".join(turns[at].ids).encode())) :]
         return turns
+
+    def last_reply(self, apart_from: Turn | None) -> str:
+        turns = self._turns_of(self.snapshot.session(self.session, _LAST_FEW))
+        return next((t.reply for t in reversed(turns) if not apart_from or t.ids != apart_from.ids), "")
 
     def altered(self) -> list[tuple[Turn, Turn]]:
         """The turns that are not shown as they were typed: each as it first was, and as it is."""
@@ -108,6 +107,13 @@ class Transcript:
             self.going = going
             vars(self).pop("turns", None)
         return self
+
+    def _turns_of(self, entries: Iterable[Entry]) -> list[Turn]:
+        messages = self._spoken(entry for entry in entries if not self._is_withheld(entry))
+        if not self.config.remember:
+            unstored = self.engine.transcripts.get(self.key, self.snapshot.cleared)
+            messages += {said.id: said for said in unstored}.values()  # an edit has the old words' id
+        return _paired(messages)
 
     def _is_withheld(self, entry: Entry) -> bool:
         return entry.withheld or entry.id in self.going

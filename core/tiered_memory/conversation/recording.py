@@ -71,8 +71,7 @@ def record(
 def answered(chat: Transcript, shown: Sequence[Said], earlier: Turn | None) -> tuple[str, str]:
     """The last reply in a history that the caller keeps, and that or else the last one that is stored."""
     told = without_secrets(chat.engine, [_last(shown).answer or Said("assistant", "")], chat=chat.key)[0].text
-    stored = (turn.reply for turn in reversed(chat.turns) if not earlier or turn.ids != earlier.ids)
-    return told, told or next(stored, "")
+    return told, told or chat.last_reply(earlier)
 
 
 def observe(chat: Transcript, results: Sequence[Said]) -> list[Entry]:

@@ -16,7 +16,7 @@ from tiered_memory.recall.index import ScopeIndex
 from tiered_memory.records import Origin, Tier
 from tiered_memory.store.codec import Version
 from tiered_memory.store.ledger import Ledger
-from tiered_memory.threads import once, pacer
+from tiered_memory.threads import once, pacer, uncollected
 
 _MEMORY_BYTES: Final = 700  # its rows in the ledger, and its place in our tables
 _ENTRY_BYTES: Final = 1_000
@@ -53,7 +53,8 @@ class Contents:
     @property
     def profile(self) -> Profile:
         if not self._profile:
-            self._profile[:] = [Profile().changed(((), own) for own in pacer.paced(self.memories.values()))]
+            with uncollected():
+                self._profile[:] = [Profile().changed(((), v) for v in pacer.paced(self.memories.values()))]
         return self._profile[0]
 
     def profile_without(self, ids: tuple[str, ...]) -> Profile:
@@ -152,6 +153,7 @@ class Contents:
     def _by_expiry(self) -> list[tuple[int, str]]:
         return sorted((end, id) for id, v in self.memories.items() if (end := v[-1].expires_at) is not None)
 
+    @uncollected()
     def _index_of(self, ids: Iterable[str]) -> ScopeIndex:
         removes = {entry.key for versions in self.unindexed.values() for entry in versions}
         new, changed = [], []

@@ -14,6 +14,7 @@ from tiered_memory.models.embedder import Embedder
 from tiered_memory.store.backend import Backend, Upload
 from tiered_memory.store.codec import Version
 from tiered_memory.store.ledger import Ledger, scope_key
+from tiered_memory.threads import uncollected
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +69,8 @@ class Scope:
             return self._refreshed() if fresh or time.monotonic() - self._read_at > _RECENT else contents
         is_first = self._loading.acquire(timeout=_PATIENCE)
         try:
-            return self._refreshed()
+            with uncollected():
+                return self._refreshed()
         finally:
             if is_first:
                 self._loading.release()

@@ -74,7 +74,7 @@ class Snapshot:
         return filter(None, (self._unexpired(self._used(versions)) for versions in held))
 
     def session(self, name: str, last: int | None = None) -> list[Entry]:
-        """A session's memories since it was ended, oldest first: the `last` stored ones, and its scratch."""
+        """Its memories since it was ended, oldest first and without unsaved uses: the `last`, and scratch."""
         stored = (self.contents.memories[id] for id in reversed(self.contents.sessions.get(name, ())))
         found = [
             *islice((versions for versions in stored if not versions[-1].archived), last),
@@ -82,8 +82,8 @@ class Snapshot:
         ]
         timed, clock = [], -FOREVER
         for versions in sorted(found, key=first_seq):
-            if versions := self._unexpired(self._used(versions)):
-                at = (entry := versions[-1]).at
+            if (entry := versions[-1]).expires_at is None or self.get(entry.id):
+                at = entry.at
                 if abs(at - entry.created_at) < _AS_IT_HAPPENED:  # and the clock may have stepped back
                     at = clock = max(at, clock)
                 timed.append((at, entry))

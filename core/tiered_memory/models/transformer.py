@@ -100,7 +100,8 @@ def session(model: str | bytes, weights: Mapping[str, NDArray[Any]] | None = Non
     if weights:
         values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, weights.values()))
         options.add_external_initializers(list(weights), values)  # which it copies
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    slower = {"SkipLayerNormFusion"}  # it takes three times as long as the two steps that it replaces
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], disabled_optimizers=slower)
 
 
 def _onnx(file: Path) -> _Network:

@@ -23,7 +23,7 @@ ENDS: Final = 0.65
 DOUBTS: Final = 0.08
 _CLEAR: Final = 0.75  # a statement that was read with less confidence is often a scrap, and compares badly
 _BEYOND_DOUBT: Final = 0.9
-_ALIKE: Final = 0.1  # the least chance that two facts have one subject, for them to be compared
+_ALIKE: Final = 0.35  # the least chance that two facts have one subject, for any but the nearest to count
 _RECENT: Final = 100  # facts on a subject or with a word, among which the rivals are chosen
 _RIVALS: Final = {"fact": 3, "instruction": 5, "withdrawal": 30, "session_rule": 0}
 _ORDER: Final = attrgetter("order")
@@ -144,14 +144,17 @@ class Changes:
         alike = (fact for fact in near if fact.shown.subject == new.subject and fact.shown.order < new.order)
         latest = nlargest(bool(nearest), alike, key=lambda fact: fact.shown.order)
         own = [facts[new.fact]] if new.fact in facts and not new.is_the_applications else []
-        return dict.fromkeys([*nearest, *latest, *own])
+        further = [fact for fact in (*nearest[1:], *latest) if _is_worth_comparing(fact.shown, new)]
+        return dict.fromkeys([*nearest[:1], *further, *own])
 
 
 def _may_bear_on(new: Telling, fact: Known) -> bool:
     """One person's two instructions, or two facts with a subject or a key word in common."""
     old = fact.shown
     if new.said.kind == "fact":
-        is_alike = fact.kind == "fact" and bool(_subjects(old) & _subjects(new) or old.keys & new.keys)
+        is_alike = fact.kind == "fact" and not (
+            old.subjects.isdisjoint(new.subjects) and old.keys.isdisjoint(new.keys)
+        )
     else:
         is_in_force = fact.kind == "session_rule" and old.entry.session == new.entry.session
         is_alike = (fact.kind == "instruction" or is_in_force) and fact.is_sure
@@ -160,8 +163,12 @@ def _may_bear_on(new: Telling, fact: Known) -> bool:
     return (fact.until is None or new.at < fact.until) and bool(fact.standing(new.at))
 
 
-def _subjects(told: Telling) -> set[str]:
-    return {subject for subject, chance in told.said.subjects if chance >= _ALIKE} or {"other"}
+def _is_worth_comparing(old: Telling, new: Telling) -> bool:
+    """Each comparison is a pass of the model. Few but the nearest come to anything, and those are alike."""
+    is_sure = min(old.said.confidence, new.said.confidence) >= SURE
+    return words(old.text) == words(new.text) or (
+        is_sure and (new.said.kind != "fact" or _overlap(old, new) >= _ALIKE)
+    )
 
 
 def _overlap(one: Telling, other: Telling) -> float:

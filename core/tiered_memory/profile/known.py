@@ -12,6 +12,7 @@ from tiered_memory.text.terms import terms_of
 from tiered_memory.threads import once
 
 _FOR_NOTES = (Tier.SEMANTIC, Tier.PROCEDURAL)
+_MAY_WELL = 0.1
 
 
 def added_as(entry: Entry) -> Kind | None:
@@ -33,37 +34,19 @@ def is_note(entry: Entry) -> bool:
     return not is_turn and (entry.pinned or entry.tier in _FOR_NOTES)
 
 
-@dataclass(frozen=True, eq=False)
 class Telling:
     """A mention, with the memory that holds it."""
 
-    entry: Entry
-    mention: Mention
-
-    @property
-    def said(self) -> Statement:
-        return self.mention.said
-
-    @property
-    def fact(self) -> str:
-        return self.mention.fact
-
-    @property
-    def span(self) -> Span:
-        return self.said.start, self.said.end
+    def __init__(self, entry: Entry, mention: Mention) -> None:
+        self.entry, self.mention, self.said, self.fact = entry, mention, mention.said, mention.fact
+        self.span: Span = mention.said[:2]
+        self.at = entry.at if mention.noticed else max(entry.at, entry.valid_from)
+        self.order = self.at, entry.seq, mention.said.start
 
     @property
     def text(self) -> str:
         """A short answer comes after its question."""
         return f"{self.said.question} {self.entry.text[self.said.start : self.said.end]}".strip()
-
-    @property
-    def at(self) -> int:
-        return self.entry.at if self.mention.noticed else max(self.entry.at, self.entry.valid_from)
-
-    @property
-    def order(self) -> tuple[int, int, int]:
-        return self.at, self.entry.seq, self.said.start
 
     @property
     def person(self) -> str:
@@ -77,6 +60,11 @@ class Telling:
     @property
     def topic(self) -> str:
         return TOPIC_OF.get(self.subject, "other")
+
+    @once
+    def subjects(self) -> set[str]:
+        """Those that it may well have."""
+        return {subject for subject, chance in self.said.subjects if chance >= _MAY_WELL} or {"other"}
 
     @once
     def keys(self) -> frozenset[str]:
@@ -133,7 +121,7 @@ class Known:
         """The words that stand for it: a correction or a pin, or else the user's own, or else a model's."""
         return max(self.holding or self.tellings, key=_precedence)
 
-    @property
+    @once
     def kind(self) -> str:
         return self.shown.said.kind
 

@@ -31,7 +31,7 @@ class Profile:
         self.chat: dict[str, Entry] = {}  # what people, models and tools said, and what came of it
         self.unread_messages: dict[str, None] = {}
         self.unread_notes: dict[str, None] = {}
-        self._rules: dict[str, None] = {}  # the ids of the instructions and the session rules
+        self._rules: dict[str, None] = {}  # the ids of the instructions and the session rules that are sure
         self._doubted: dict[str, tuple[Telling, ...]] = {}  # by a fact, those that may replace it
         self._ended: dict[str, tuple[Telling, ...]] = {}  # by a fact, those that it did replace
         self._named: dict[str, tuple[Telling, ...]] = {}  # by a word of a name or a role
@@ -67,9 +67,9 @@ class Profile:
         found = []
         for rule in map(self.facts.__getitem__, self._rules):
             holding = rule.holding if at == FOREVER else [each for each in rule.tellings if each.holds(at)]
-            if rule.kind == "session_rule":
+            if holding and rule.kind == "session_rule":
                 holding = [t for t in holding if t.entry.session == (session or "") and not t.entry.archived]
-            if holding and rule.is_sure:
+            if holding:
                 found.append((rule.is_pinned, rule.shown if rule.shown in holding else holding[-1]))
         return [telling for _, telling in sorted(found, key=lambda p: (p[0], p[1].order), reverse=True)]
 
@@ -81,7 +81,7 @@ class Profile:
     def newer(self, id: str, at: int = FOREVER) -> list[Telling]:
         """What may have replaced a fact by then, and the last in the line of those that may have since."""
         found: dict[str, Telling] = {}
-        for doubter in self._doubters(id, at, 2):
+        for doubter in self._doubters(id, at, 2) if id in self._doubted else ():
             line = self._line_from(doubter, at)
             found |= {telling.fact: telling for telling in (line[:1] + line[-1:])}
         found.pop(id, None)
@@ -176,7 +176,7 @@ class Profile:
         self.facts.pop(id, None)
         if tellings:
             self.facts[id] = Known(id, tellings)
-            if tellings[-1].said.kind in ("instruction", "session_rule"):
+            if tellings[-1].said.kind in ("instruction", "session_rule") and self.facts[id].is_sure:
                 self._rules[id] = None
 
     def _filing(self, telling: Telling) -> list[tuple[dict[str, tuple[Telling, ...]], str]]:

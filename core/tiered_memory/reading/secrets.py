@@ -86,8 +86,9 @@ def shown(entry: Entry, span: Span | None = None) -> str:
     text, found = entry.text, list[Span]()
     if entry.origin == "chat" or entry.voice == "tool":
         read = [mention.said[:2] for mention in entry.mentions or () if mention.said.kind == "secret"]
-        found = _merged([*_known.kept(text, lambda: spans(text)), *read])
-    return _marked(text, found, span or (0, len(text)))
+        found = _known.kept(text, lambda: spans(text)) + read
+    start, end = span or (0, len(text))
+    return _marked(text, _merged(found), (start, end)) if found else text[start:end]
 
 
 @cache

@@ -12,7 +12,7 @@ from tiered_memory.profile.profile import Profile
 from tiered_memory.reading.reader import SURE
 from tiered_memory.recall.features import Source
 from tiered_memory.recall.index import NONE, Mask, asks
-from tiered_memory.recall.match import Match, holds, overlap, whole
+from tiered_memory.recall.match import Match, holds, whole
 from tiered_memory.recall.query import Search
 from tiered_memory.text.passages import sentences
 
@@ -39,7 +39,7 @@ class Companions:
             question = self._brought(asker, _question_in(asker), match)
             if self.is_shown(asker, question.span) and not self._echoes(asker, question.excerpt):
                 needs += question, *self._newer(question)
-            elif self._source.allowed[self._index.rows_of(asker.key).start]:
+            elif self._source.allowed[self._index.first_row(asker)]:
                 return None  # and otherwise a filter hides the question, or the prompt has it
         match.needs = tuple(needs)
         # Growing must not uncover what is kept back, or a value without what may have replaced it.
@@ -61,7 +61,7 @@ class Companions:
     def reply(self, match: Match) -> Match | None:
         """The answer that a message got: a brief one to a question, or any if the user asks what was said."""
         index, entry = self._index, match.entry
-        row = index.links.next.item(index.rows_of(entry.key).start)
+        row = index.columns.next.item(index.first_row(entry))
         if entry.voice == "assistant" or row == NONE or not self._shown[row]:
             return None
         reply = index.entry_at(row)
@@ -102,16 +102,15 @@ class Companions:
         return any(p.is_outdated(entry, text, self._at) for p in self._profiles)
 
     def _newer(self, match: Match) -> list[Match]:
-        told = match.facts or (t for t in tellings_in(match.entry) if overlap(t.span, match.span))
-        newer = {later.mention.fact: later for telling in told for later in self._newer_than(telling)}
+        newer = {later.fact: later for telling in match.told for later in self._newer_than(telling)}
         return [self.of_fact(later, match.score * _JUST_BELOW, {"newer": 1}) for later in newer.values()]
 
     def _newer_than(self, telling: Telling) -> list[Telling]:
-        newer = self._source.profile.newer(telling.mention.fact, self._at)
+        newer = self._source.profile.newer(telling.fact, self._at)
         return [t for t in newer if self._source.current[self._index.row_of(t.entry.key, t.span)]]
 
     def _before(self, entry: Entry) -> Entry | None:
-        row = self._index.links.previous.item(self._index.rows_of(entry.key).start)
+        row = self._index.columns.previous.item(self._index.first_row(entry))
         return None if row == NONE else self._index.entry_at(row)
 
     def _asker(self, entry: Entry) -> Entry | None:

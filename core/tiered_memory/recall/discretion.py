@@ -23,39 +23,43 @@ _MUST: Final = np.array([0.25 if subject in VITAL else np.inf for subject in SUB
 
 def need(index: ScopeIndex, rows: Numbers, question: Question) -> Vectors:
     """For each fact, the chance that the request needs its subject."""
-    found: Vectors = np.vecdot(question.subjects[index.columns.subjects[rows]], index.columns.chances[rows])
-    return found
+    first, second = _needs(index, rows, question).T
+    return first + second  # type: ignore[no-any-return]
 
 
 def is_vital(index: ScopeIndex, rows: Numbers, question: Question) -> Mask:
     """Whether each is an allergy, a medicine or the like, which the request touches."""
-    columns, subjects = index.columns, index.columns.subjects[rows]
-    is_touched = (question.subjects[subjects] * columns.chances[rows] >= _MUST[subjects]).any(1)
-    found: Mask = (columns.confidence[rows] >= SURE) & is_touched
+    first, second = (_needs(index, rows, question) >= _MUST[index.columns.subjects.take(rows, 0)]).T
+    found: Mask = (index.columns.confidence[rows] >= SURE) & (first | second)
     return found
+
+
+def _needs(index: ScopeIndex, rows: Numbers, question: Question) -> Vectors:
+    """For each fact's two subjects, the chance that it is the right one and that the request needs it."""
+    return question.subjects[index.columns.subjects.take(rows, 0)] * index.columns.chances.take(rows, 0)
 
 
 def without_private(index: ScopeIndex, allowed: Mask, question: Question, covered: Vectors) -> Mask:
     """Nor their passages, or the replies to those. `covered` is each row's share of the question's words."""
-    (rows, chances), needs = index.private, question.needs
+    columns, needs = index.columns, question.needs
     is_for_others = needs.for_others >= _FOR_OTHERS
-    rows = rows if is_for_others else rows[chances >= _PRIVATE]
+    is_private = columns.private >= (0 if is_for_others else _PRIVATE)
+    rows = (is_private & columns.fact & ~columns.pinned & columns.live).nonzero()[0]
     if not len(rows) or not needs.subjects or needs.about_user >= SURE:
         return allowed
     needed, shown = need(index, rows, question), allowed.copy()
     if is_for_others:
-        bars = np.where(chances >= _PERHAPS_PRIVATE, *_BARS_FOR_OTHERS)
+        bars = np.where(columns.private[rows] >= _PERHAPS_PRIVATE, *_BARS_FOR_OTHERS)
         rows = rows[(needed < bars) & (covered[rows] < 0.5)]
         rows = rows[[not (covered[row] and _is_named(index, row, question)) for row in rows.tolist()]]
         if needs.past_reply < SURE:  # any reply may repeat one
-            shown &= ~index.columns.assistant
+            shown &= ~columns.assistant
     else:
-        rows = rows[(needed < _BAR[index.columns.subjects[rows, 0]]) & (covered[rows] == 0)]
-        closeness = (index.matrix[rows].dot(question.aim) - question.chance.mean) / question.chance.spread
-        rows = rows[closeness < _CLOSE]
-    holders = rows - index.columns.part[rows] + index.columns.holder[rows]
-    replies = index.links.next[holders]
-    replies = replies[(replies != NONE) & index.columns.assistant[replies]]
+        rows = rows[(needed < _BAR[columns.subjects[rows, 0]]) & (covered[rows] == 0)]
+        rows = rows[question.closeness(index.matrix.take(rows, 0)) < _CLOSE]
+    holders = rows - columns.part[rows] + columns.holder[rows]
+    replies = columns.next[holders]
+    replies = replies[(replies != NONE) & columns.assistant[replies]]
     shown[np.concatenate([rows, holders, replies])] = False
     return shown
 

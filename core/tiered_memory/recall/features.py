@@ -25,6 +25,7 @@ _MOST_TERMS = 24  # of a long question, the rarest
 _RARE = 3  # the most passages that a rare term is in, plus one in a hundred
 _STANDS_OUT = 3.0  # standard deviations. Where most passages are alike, any other seems to stand far out.
 _MOST_FACTS = 48
+_MUCH_SPOKEN_OF = 48  # passages with a name
 _UNNEEDED = 0.01  # a chance of being needed that is as good as none
 _WEEK = 7 * DAY
 _ROW = {name: row for row, name in enumerate(FEATURES)}
@@ -126,7 +127,7 @@ class Survey:
             is_rare = frequencies <= _RARE + self._passages // 100
             is_name = np.array([term in names for term in terms], np.bool_)
             self._rare_names = (is_name & is_rare)[known]
-            self._is_about_another = bool((is_name & (frequencies > _MOST_FACTS)).any())
+            self._is_about_another = bool((is_name & (frequencies > _MUCH_SPOKEN_OF)).any())
 
     def _standard_scores(self, indexes: Sequence[ScopeIndex], centring: float) -> list[Vectors]:
         """Of each passage's cosine, once part of what all passages share is taken out of the question."""
@@ -177,10 +178,10 @@ class Survey:
             rows = _with_neighbours(index, _best(points[rows], rows, depth), pool)
         passages, rows = len(rows), np.concatenate([rows, facts])
 
-        vectors, words, turn = index.matrix[rows], held[rows], columns.turn[rows]
+        vectors, words, turn = index.matrix.take(rows, 0), held[rows], columns.turn[rows]
         size = columns.size[rows]
         turns = int(np.count_nonzero(allowed & columns.turn))
-        closeness = (vectors.dot(question.aim) - question.chance.mean) / question.chance.spread
+        closeness = question.closeness(vectors)
         likeness = np.minimum(meaning[rows], closeness + _STANDS_OUT)
         found = {
             "one": 1,
@@ -211,12 +212,11 @@ class Survey:
         lead = np.maximum(best[columns.thread[rows]] - lent[rows], 0)
         found["session"], found["day"] = lead * turn, lead * ~turn
         if turns:
-            links = index.links
-            previous, following = links.previous[rows], links.next[rows]
+            previous, following = columns.previous[rows], columns.next[rows]
             holds = np.zeros((len(lent), len(self._keys)), np.bool_)
             holds[holders, terms] = allowed[holders]
-            earlier = np.where(previous == NONE, NONE, links.previous[previous])
-            nearby = (holds[previous] | holds[earlier] | holds[following]) & ~holds[rows]
+            earlier = np.where(previous == NONE, NONE, columns.previous[previous])
+            nearby = holds.take((previous, earlier, following), 0).any(0) & ~holds.take(rows, 0)
             found |= {
                 "nearby_words": nearby.dot(self._rarities / self._length),
                 "before": lent[previous],
@@ -224,7 +224,7 @@ class Survey:
                 "after": lent[following],
                 "assistant": columns.assistant[rows],
                 "question": columns.ends_asking[rows],
-                "opening": turn * 3 / (3 + links.place[rows]),  # news comes early in a conversation
+                "opening": turn * 3 / (3 + columns.place[rows]),  # news comes early in a conversation
             }
 
         features = np.zeros((len(FEATURES), len(rows)), np.float32)
@@ -257,7 +257,7 @@ class Survey:
 
 
 def _most_held(scan: _Scan) -> float:
-    return float(scan.held.max(where=scan.source.allowed & ~scan.source.index.columns.assistant, initial=0))
+    return float((scan.held * (scan.source.allowed & ~scan.source.index.columns.assistant)).max())
 
 
 def _best(points: Vectors, rows: Numbers, count: int) -> Numbers:
@@ -270,7 +270,7 @@ def _best(points: Vectors, rows: Numbers, count: int) -> Numbers:
 def _with_neighbours(index: ScopeIndex, rows: Numbers, pool: Mask) -> Numbers:
     """An answer often shares nothing with the question, so the turns around the best join them."""
     chosen, best = np.zeros(len(pool) + 1, np.bool_), rows[: len(rows) // 4]
-    for some in (rows, index.links.previous[best], index.links.next[best]):
+    for some in (rows, index.columns.previous[best], index.columns.next[best]):
         chosen[some] = True
     found: Numbers = (chosen[:-1] & pool).nonzero()[0]
     return found

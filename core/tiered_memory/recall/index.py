@@ -37,7 +37,7 @@ _NO_SUBJECT = "other", 0.0
 _NEAR_THE_END = 120  # characters, within which a question is one that the next turn answers
 _EMPTY_BYTES = 6_000
 _ENTRY_BYTES = 800  # an Entry with its numbers and short strings, and its place in our lists and dicts
-_ROW_BYTES = 300  # a span, its links and its line's cost
+_ROW_BYTES = 450  # its columns, its span and its line's cost
 _GROUP_BYTES = 200
 _MENTION_BYTES = 600
 
@@ -71,22 +71,19 @@ class Columns(NamedTuple):
     confidence: Vectors  # that it is a noticed fact, or holds one
     subjects: Numbers  # a fact's likeliest two
     chances: Vectors  # and the chance of each
+    private: Vectors  # the chance that its subject is a private one
+    previous: Numbers  # the last row of the turn before it
+    next: Numbers  # the first row of the turn after it
+    place: Numbers  # how many turns of its conversation came before it
 
 
 _OF_MEMORY = (*[np.int64] * 7, *[np.bool_] * 7, np.float32, np.float32)
 _OF_PART = (*[np.int64] * 5, np.bool_, np.bool_, np.float32, np.int64, np.float32)
+_DERIVED = np.float32, np.int64, np.int64, np.int64
 _NO_COLUMNS = Columns._make(
     np.zeros((0, 2) if name in ("subjects", "chances") else 0, kind)
-    for name, kind in zip(Columns._fields, _OF_MEMORY + _OF_PART, strict=True)
+    for name, kind in zip(Columns._fields, _OF_MEMORY + _OF_PART + _DERIVED, strict=True)
 )
-
-
-class Links(NamedTuple):
-    """Each row's place in its conversation."""
-
-    previous: Numbers  # the last row of the turn before it
-    next: Numbers  # the first row of the turn after it
-    place: Numbers  # how many turns came before it
 
 
 class _Matrix:
@@ -150,10 +147,13 @@ class ScopeIndex:
             vectors = np.concatenate(own)
 
         index = self._copy()
-        index._remove(removed)
-        index._describe_again(same)
+        if removed or same:
+            index.columns = Columns._make(column.copy() for column in self.columns)
+            index._remove(removed)
+            index._describe_again(same)
         if vectors is not None and new:
             index._append(new, vectors)
+        index._link(0 if removed or same else len(self._entries))
         if 2 * index.passages >= len(index._entries):
             return index
         # Most rows are of removed memories, so it is built afresh.
@@ -170,6 +170,9 @@ class ScopeIndex:
         assert entry is not None, "a removed row is never selected"
         return entry
 
+    def first_row(self, entry: Entry) -> int:
+        return self._row_of[entry.key]
+
     def rows_of(self, key: Key) -> slice:
         first = self._row_of[key]
         return slice(first, first + len(self.entry_at(first).parts))
@@ -178,7 +181,7 @@ class ScopeIndex:
         """The row of the part with this span, or else of the passage in which it starts."""
         first = self._row_of[key]
         entry = self.entry_at(first)
-        if span in (noticed := entry.parts[len(entry.spans) :]):
+        if entry.mentions and span in (noticed := entry.parts[len(entry.spans) :]):
             return first + len(entry.spans) + noticed.index(span)
         return first + _holder(entry, span[0])
 
@@ -222,36 +225,8 @@ class ScopeIndex:
 
     @property
     def nbytes(self) -> int:
-        arrays: tuple[Any, ...] = *self.columns, self._matrix.vectors, self.vector_sum, self.postings
         tables = _ROW_BYTES * len(self._entries) + _GROUP_BYTES * (len(self.speakers) + len(self.threads))
-        return _EMPTY_BYTES + self._entry_bytes + tables + sum(array.nbytes for array in arrays)
-
-    # What follows is worked out when first read, so a scope that is only written to never pays for it.
-
-    @once
-    def private(self) -> tuple[Numbers, Vectors]:
-        """The rows of the facts that are not pinned, and the chance that each is on a private subject."""
-        columns = self.columns
-        rows = (columns.fact & ~columns.pinned & columns.live).nonzero()[0]
-        chances = (_IS_PRIVATE[columns.subjects[rows]] * columns.chances[rows]).sum(1)
-        return rows, chances
-
-    @once
-    def links(self) -> Links:
-        columns = self.columns
-        links = Links(*(np.full_like(columns.at, filler) for filler in (NONE, NONE, 0)))
-        rows = (columns.turn & columns.live & ~columns.noticed).nonzero()[0]
-        rows = rows[np.lexsort((columns.seq[rows], columns.thread[rows]))]
-        if len(rows):
-            starts = columns.part[rows] == 0
-            turn_of = starts.cumsum() - 1
-            firsts, lasts = rows[starts], rows[np.roll(starts, -1)]
-            opens = np.diff(columns.thread[firsts], prepend=NONE) != 0
-            links.previous[rows] = np.where(opens, NONE, np.roll(lasts, 1))[turn_of]
-            links.next[rows] = np.where(np.roll(opens, -1), NONE, np.roll(firsts, -1))[turn_of]
-            numbers = np.arange(len(firsts))
-            links.place[rows] = (numbers - np.maximum.accumulate(numbers * opens))[turn_of]
-        return links
+        return _EMPTY_BYTES + self._entry_bytes + tables + self._matrix.vectors.nbytes + self.postings.nbytes
 
     @once
     def names(self) -> dict[str, list[tuple[int, int]]]:
@@ -289,8 +264,22 @@ class ScopeIndex:
                 vars(index).pop(name, None)
             elif isinstance(value, dict | list):
                 setattr(index, name, value.copy())
-        index.columns = Columns._make(column.copy() for column in self.columns)
         return index
+
+    def _link(self, first: int) -> None:
+        """Puts the turns in order, in each conversation that has a row from `first` on."""
+        columns, is_touched = self.columns, np.zeros(len(self.threads) + 1, np.bool_)
+        is_touched[columns.thread[first:]] = True
+        rows = (is_touched[columns.thread] & columns.turn & columns.live & ~columns.noticed).nonzero()[0]
+        if len(rows):
+            rows = rows[np.lexsort((columns.seq[rows], columns.thread[rows]))]
+            starts = (columns.part[rows] == 0).nonzero()[0]
+            turn_of, numbers = starts.searchsorted(np.arange(len(rows)), "right") - 1, np.arange(len(starts))
+            firsts, lasts_before = rows[starts], rows[starts - 1]
+            opens = np.append(True, np.diff(columns.thread[firsts]) != 0)
+            columns.previous[rows] = np.where(opens, NONE, lasts_before)[turn_of]
+            columns.next[rows] = np.append(np.where(opens, NONE, firsts)[1:], NONE)[turn_of]
+            columns.place[rows] = (numbers - np.maximum.accumulate(numbers * opens))[turn_of]
 
     def _has_rows_of(self, entry: Entry) -> bool:
         held = self.entry(entry.key)
@@ -351,7 +340,9 @@ class ScopeIndex:
         texts, *of_part = zip(*chain.from_iterable(described), strict=True)
         of_memory, counts = zip(*starmap(self._of_memory, puts), strict=True), list(map(len, described))
         repeated = map(partial(np.repeat, repeats=counts), map(np.array, of_memory, _OF_MEMORY))
-        return Columns._make((*repeated, *map(np.array, of_part, _OF_PART))), texts
+        *others, subjects, chances = (np.array(*pair) for pair in zip(of_part, _OF_PART, strict=True))
+        private, links = (_IS_PRIVATE[subjects] * chances).sum(1), np.full((2, len(texts)), NONE)
+        return Columns._make((*repeated, *others, subjects, chances, private, *links, links[0] + 1)), texts
 
     def _of_memory(self, entry: Entry, until: int) -> tuple[Any, ...]:
         turn, speakers, threads = is_turn(entry), self.speakers, self.threads

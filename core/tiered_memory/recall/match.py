@@ -1,14 +1,15 @@
 """A memory that a search found."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tiered_memory.entry import Entry, Span, Vectors
-from tiered_memory.profile.known import Telling
+from tiered_memory.profile.known import Telling, tellings_in
 from tiered_memory.reading import secrets
 from tiered_memory.recall.index import Key
 from tiered_memory.recall.weights import FEATURES
+from tiered_memory.threads import once
 
 # Which signal each of a candidate's points counts towards: its features', and then these.
 SIGNALS = (*FEATURES.values(), "importance", "use", "recency", "reranker")
@@ -16,8 +17,10 @@ SIGNALS = (*FEATURES.values(), "importance", "use", "recency", "reranker")
 Identity = tuple[str | None, Key, Span | None]
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Match:
+    """What is worked out `once` follows from its entry, span, facts and kind, so those are set first."""
+
     entry: Entry
     span: Span  # the part of its text to show
     score: float
@@ -36,10 +39,27 @@ class Match:
     def is_fact(self) -> bool:
         return bool(self.facts)
 
-    @property
+    @once
     def identity(self) -> Identity:
         """A block has one line for each. An instruction has its own, apart from the rest of its turn."""
         return self.shared, self.entry.key, self.span if self.is_instruction else None
+
+    @once
+    def told(self) -> Sequence[Telling]:
+        """The facts that it shows."""
+        return self.facts or [told for told in tellings_in(self.entry) if overlap(told.span, self.span)]
+
+    @once
+    def place(self) -> tuple[bool, bool, int, str, int, int, str, Span]:
+        """Where it comes in a block: instructions, then pinned memories, then the rest as they happened."""
+        entry, is_data = self.entry, not self.is_instruction
+        part = is_data, not (entry.pinned and is_data), self.day
+        return *part, self.shared or "", entry.at, entry.seq, entry.id, self.span
+
+    @once
+    def lines(self) -> dict[Span, str]:
+        """Those that have been written for it."""
+        return {}
 
     @property
     def why(self) -> dict[str, float]:

@@ -122,12 +122,12 @@ class Packer:
     def block(self) -> Block:
         chosen = list(self._chosen.values())
         chosen.sort(key=lambda pair: (not pair[0].is_instruction, not pair[0].entry.pinned, -pair[0].score))
-        matches: list[Match] = []
+        matches, is_best = list[Match](), True
         for match, paid in chosen:  # room to spare goes to showing long notes, and the best turn, whole
             span, cost = whole(match.entry), None
-            deserves = not is_turn(match.entry) or all(map(_is_standing, matches))
-            if match.may_grow and match.span != span and deserves:
+            if match.may_grow and match.span != span and (is_best or not is_turn(match.entry)):
                 cost = self._cost(match, span, self.room + paid)
+            is_best = is_best and _is_standing(match)
             matches.append(match if cost is None else replace(match, span=span))
             self._used += 0 if cost is None else cost - paid
         if matches and adds_by_line(self._count):
@@ -181,14 +181,14 @@ class Packer:
         section = prompt.section(match)
         extra = 0 if section == (False, self._around.today) else self._heading
         if lines := self._sections.get(section):
-            row = bisect_left(lines, prompt.place(match), key=prompt.place)
+            row = bisect_left(lines, match.place, key=prompt.PLACE)
             above, below = lines[row - 1] if row else None, lines[row] if row < len(lines) else None
             gaps = prompt.needs_gap(above, match) + prompt.needs_gap(match, below)
             extra = (gaps - prompt.needs_gap(above, below)) * self._count(prompt.GAP)
         cost = self._cost(match, match.span, limit - extra)
         if cost is not None:
             self._chosen[match.identity] = match, cost
-            insort(self._sections.setdefault(section, []), match, key=prompt.place)
+            insort(self._sections.setdefault(section, []), match, key=prompt.PLACE)
             self._used, self._frame = self._used + self._frame + extra + cost, 0
         return cost is not None
 

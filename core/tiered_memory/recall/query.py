@@ -45,6 +45,10 @@ class Question:
     periods: Sequence[Period]
     looks_back: bool  # "What did I do today?" asks about the past, and "What is the weather today?" does not
 
+    def closeness(self, vectors: Vectors) -> Vectors:
+        """In standard deviations above chance."""
+        return (vectors.dot(self.aim) - self.chance.mean) / self.chance.spread  # type: ignore[no-any-return]
+
 
 @dataclass(frozen=True, slots=True)
 class Search:

@@ -7,7 +7,8 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from difflib import SequenceMatcher
-from typing import Literal, NamedTuple, TypeAlias
+from functools import cache
+from typing import Literal, TypeAlias
 
 import regex
 
@@ -31,18 +32,23 @@ _SMALL_EDIT = 3  # words
 _MARK = regex.compile(r"-?\d+|[\p{S}#%]")
 
 
-class _Claim(NamedTuple):
-    words: list[str]
-    marks: list[str]  # its numbers and symbols
-    names: set[str]
-    terms: frozenset[str]
-    rest: str  # all the text of a long memory, of which it is one passage
+class _Claim:
+    def __init__(self, match: Match) -> None:
+        self.text = match.excerpt
+        self.words, self.marks = words(self.text), _MARK.findall(self.text)  # its numbers and symbols
+        # All the text of a long memory, of which it is one passage.
+        self.rest = match.entry.text * (len(match.entry.spans) > 1 and not match.is_fact)
+
+    def names_more_than(self, other: "_Claim") -> bool:
+        return bool(names(self.text) - terms_of(other.text))
 
     def likeness(self, other: "_Claim", distance: float, *, is_crowded: bool) -> Likeness:
-        if self.marks != other.marks or (self.names - other.terms and other.names - self.terms):
+        if self.marks != other.marks:
             return "different"
         if self.words == other.words:
             return "same" if self.rest == other.rest else "similar"
+        if self.names_more_than(other) and other.names_more_than(self):
+            return "different"
         shared = sum(run.size for run in SequenceMatcher(None, self.words, other.words).get_matching_blocks())
         edited = max(len(self.words), len(other.words)) - shared
         # A small edit, such as "not" or another day, is as likely to be the whole point. So is another order.
@@ -69,7 +75,7 @@ class Repeats:
 
     def __init__(self, answers: Callable[[Match], str | None]) -> None:
         """`answers` gives the question that a match is a brief answer to."""
-        self._answers, self._claims = answers, dict[Match, _Claim]()
+        self._answers, self._claim = answers, cache(_Claim)
         self._shares: dict[Identity, float] = {}  # of its score, that each memory keeps once it is judged
 
     def is_dropped(self, match: Match) -> bool:
@@ -91,6 +97,9 @@ class Repeats:
 
     def _judged(self, match: Match, alike: Lookalikes) -> Match:
         """The match, or the one in the same words that takes its place."""
+        if not alike:
+            self._shares[match.identity] = 1
+            return match
         near = sorted((other for other in alike if self._may_repeat(match, other)), key=alike.__getitem__)
         is_crowded = len({other.identity for other in near}) >= _CROWD
         twins = {
@@ -114,12 +123,6 @@ class Repeats:
             return a.shared == b.shared and len(speakers - {None}) <= 1
         is_one_event = len(speakers) == 1 and (a.day == b.day or (a.is_fact and b.is_fact))
         return is_one_event and self._answers(a) == self._answers(b)
-
-    def _claim(self, match: Match) -> _Claim:
-        if match not in self._claims:
-            text, rest = match.excerpt, match.entry.text * (len(match.entry.spans) > 1 and not match.is_fact)
-            self._claims[match] = _Claim(words(text), _MARK.findall(text), names(text), terms_of(text), rest)
-        return self._claims[match]
 
 
 def _is_note(match: Match) -> bool:

@@ -91,7 +91,7 @@ def in_order(sources: Sequence[Source], search: Search, k: int) -> list[Match]:
 def _instructions(own: Source, selection: Selection, search: Search) -> Iterator[Match]:
     """The user's, in force: pinned ones first, then the newest. So they are the same from turn to turn."""
     for rule in own.profile.instructions(search.session, search.at):
-        if is_heeded(rule, search.settings) and own.allowed[own.index.rows_of(rule.entry.key).start]:
+        if is_heeded(rule, search.settings) and own.allowed[own.index.first_row(rule.entry)]:
             match = selection.companions[None].of_fact(rule, 0.5, {"instruction": 1})
             match.span, match.is_instruction = match.span if match.is_fact else whole(match.entry), True
             yield match

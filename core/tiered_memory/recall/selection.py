@@ -17,7 +17,7 @@ from tiered_memory.recall import ranking
 from tiered_memory.recall.companions import Companions
 from tiered_memory.recall.features import Source, Survey
 from tiered_memory.recall.index import NONE
-from tiered_memory.recall.match import Identity, Match, cover, holds, overlap
+from tiered_memory.recall.match import Identity, Match, cover, holds
 from tiered_memory.recall.query import Search
 from tiered_memory.recall.ranking import Points, Scored
 from tiered_memory.recall.repeats import Lookalikes, Repeats, lookalikes
@@ -78,11 +78,8 @@ class Selection:
         spans: dict[Identity, Span] = {}
         is_first, told = self._packed, set[tuple[str | None, str]]()
         for found in self._listed() or self._repeats.thinned(self._candidates()):
-            # A fact is shown once, and leaves behind the rest of a turn that has none of the message's words.
-            facts = _facts_in(found)
-            is_bare = any(holds(mention.said[:2], found.span) for mention in found.entry.mentions or ())
-            is_told = facts and facts <= told and (is_bare or found.is_fact or "words" not in found.why)
-            if found.entry.pinned or is_told:
+            facts = _facts_in(found)  # each is shown once
+            if found.entry.pinned or (facts and facts <= told and not _says_more(found)):
                 continue
             if (before := spans.get(found.identity)) is not None and not found.is_fact:
                 gap = max(before[0], found.span[0]) - min(before[1], found.span[1])
@@ -268,7 +265,7 @@ class Selection:
         assert search.question is not None
         index, row = shortlist.source.index, shortlist.rows.item(candidate)
         entry, part = index.entry_at(row), index.columns.part.item(row)
-        before, noticed = index.links.previous.item(row - part), part - len(entry.spans)
+        before, noticed = index.columns.previous.item(row - part), part - len(entry.spans)
         facts = ([*tellings_in(entry)][noticed],) if noticed >= 0 else ()
         return Match(
             entry,
@@ -289,6 +286,11 @@ def _rough_tokens(scored: Scored) -> Points:
     return _LINE_TOKENS + shortlist.source.index.columns.size[shortlist.rows] / _BYTES_A_TOKEN
 
 
+def _says_more(match: Match) -> bool:
+    """Than its facts, and with some of the message's words."""
+    is_bare = any(holds(mention.said[:2], match.span) for mention in match.entry.mentions or ())
+    return not (is_bare or match.is_fact) and "words" in match.why
+
+
 def _facts_in(match: Match) -> set[tuple[str | None, str]]:
-    told = match.facts or (t for t in tellings_in(match.entry) if overlap(t.span, match.span))
-    return {(match.shared, telling.fact) for telling in told}
+    return {(match.shared, telling.fact) for telling in match.told}

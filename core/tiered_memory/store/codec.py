@@ -157,6 +157,7 @@ def checkpoint(blank: Ledger, row: Row, parts: Sequence[Row]) -> Ledger:
     rows, cleared, fenced, writers = json.loads(joined(parts or [row]))
     number, writers = number_of(row.id) or 0, {writer: tuple(last) for writer, last in writers.items()}
     marks = {"number": number, "checkpoint": number, "cleared": cleared, "fenced": fenced, "pause": 0}
+    marks["step"] = 0, ()
     return dataclasses.replace(blank, rows=_counts(rows), summary=summary(row), writers=writers, **marks)
 
 

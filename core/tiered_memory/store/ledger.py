@@ -16,6 +16,7 @@ from tiered_memory.records import Tier
 
 NAMESPACE_KEY: Final = slice(12)  # the part of a scope's key that its whole namespace shares
 _WRITERS: Final = 256
+_FEW: Final = 8  # changes, which are worth keeping to tell what they touched
 
 
 def new_token() -> str:
@@ -111,6 +112,7 @@ class Ledger:
     pause: float = 0
     # The number and the token of each recent writer's last commit, the latest last.
     writers: Mapping[str, tuple[int, str]] = field(default_factory=dict)
+    step: tuple[int, Sequence[Change]] = 0, ()  # the number that it was made from, and by what
 
     def after(self, changes: Sequence[Change]) -> "Ledger":
         if not changes:
@@ -132,6 +134,7 @@ class Ledger:
             fenced=fenced,
             pause=change.pause,
             writers=dict(list(writers.items())[-_WRITERS:]),
+            step=(self.number, changes if len(changes) <= _FEW else ()),
         )
 
     def follows(self, other: "Ledger") -> bool:
@@ -143,7 +146,12 @@ class Ledger:
         """The rows that have been added, amended or dropped."""
         if not older.rows:
             return self.rows
-        return {} if self.rows is older.rows else dict(self.rows.items() ^ older.rows.items())
+        if self.rows is older.rows:
+            return {}
+        if self.step[1] and self.step[0] == older.number:
+            touched = (row for change in self.step[1] for row in (*change.drops, *change.puts))
+            return {row: None for row in touched if self.rows.get(row, ()) != older.rows.get(row, ())}
+        return dict(self.rows.items() ^ older.rows.items())
 
     def holds(self, change: Change, number: int) -> bool:
         """Whether it won that number. Its own row cannot tell: a number is free again once it is deleted."""

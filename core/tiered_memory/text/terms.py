@@ -24,6 +24,7 @@ _OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}]+", regex.V1)
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
 _ASCII_LETTERS = bytes(code if bytes([code]).isalnum() else ord(" ") for code in range(256)).lower()
 _CODE = re.compile(r"(?<![a-z0-9])[a-z0-9]++(?:[-_./:,][a-z0-9]++)+")
+_JOINT = re.compile(r"[-_./:,]\w")  # which is far quicker to look for
 _NAME = re.compile(r"[\w,] [\"'“‘(]?(?=([^\W\d_a-z]\w+))")
 _DIGIT = re.compile(r"\d")
 _LANGUAGES = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi"}
@@ -82,7 +83,7 @@ def terms_of(text: str) -> frozenset[str]:
 
 def codes(text: str) -> set[str]:
     """A code such as INV-2024-07 counts whole, as well as in its parts."""
-    if not _DIGIT.search(text):
+    if not (_JOINT.search(text) and _DIGIT.search(text)):
         return set()
     return {"".join(words(code)) for code in _CODE.findall(text.lower()) if _DIGIT.search(code)}
 
