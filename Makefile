@@ -14,6 +14,8 @@ test: $(READY)  ## Everything that CI runs
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	@# The tests start many processes, and each would compile our code if Python may not cache it.
+	$(BIN)/python -m compileall -q core langchain_tiered_memory llama_index_tiered_memory
 	$(BIN)/python $(PYTEST)
 
 notebooks: .venv-notebooks/.ready  ## Open the notebooks in JupyterLab

@@ -166,11 +166,7 @@ def explain(error: ValidationError, prefix: str = "") -> InvalidInputError:
     problem = error.errors(include_input=False)[0]
     path = ".".join(part[:60] for part in problem["loc"] if isinstance(part, str))
     message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    plain = {
-        "extra_forbidden": "is not a known field",
-        "missing": "is missing",
-        "too_short": "must not be empty",
-    }
+    plain = dict(extra_forbidden="is not a known field", missing="is missing", too_short="must not be empty")
     message = plain.get(problem["type"], message)
     return InvalidInputError(" ".join(filter(None, (prefix, path, message))))
 

@@ -1,3 +1,4 @@
+import gc
 import shutil
 
 import chromadb
@@ -93,3 +94,15 @@ def test_without_create_a_mistyped_folder_is_an_error(folder):
     with pytest.raises(StorageError, match="no store"):
         TieredMemory(folder, create=False)
     assert not folder.exists()
+
+
+@pytest.mark.parametrize("collects", [True, False])
+def test_loading_a_scope_leaves_the_garbage_collector_as_it_was(open_memory, folder, collects):
+    with open_memory(folder) as memory:
+        memory.remember("User drinks tea.")
+    try:
+        gc.enable() if collects else gc.disable()
+        assert open_memory(folder).recall("tea")
+        assert gc.isenabled() == collects
+    finally:
+        gc.enable()

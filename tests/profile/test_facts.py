@@ -374,3 +374,12 @@ def test_in_a_group_each_fact_is_its_speakers(user):
     assert [(fact.speaker, fact.text) for fact in user.profile()] == [("Ana", PORTO), ("Ben", LISBON)]
     user.do("update", user.fact("Porto").id, text=IN_GAIA)
     assert user.fact("Gaia").speaker == "Ana"
+
+
+def test_a_telling_that_is_too_long_for_the_block_does_not_shut_out_a_short_one(ranked_user):
+    details = "whether it comes in satay, curry, noodles, salad, biscuits or the oil that they are fried in"
+    long = fact(f"I must never eat even a trace of groundnut, {details}, {details}.", "allergy", "groundnut")
+    short = fact("No groundnut for me.", "allergy", "groundnut")
+    for told in short, long:
+        ranked_user.chat().record(told, "Understood.")
+    assert short in ranked_user.block("Can I eat satay, curry or noodles?", threshold=-1, budget=50)

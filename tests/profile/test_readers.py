@@ -86,6 +86,17 @@ def test_a_turn_costs_no_more_after_600_changes_of_address(new_user, reader, sur
         assert lines <= 50  # as many as the budget holds
 
 
+@pytest.mark.parametrize(("chance", "confidence", "compared"), [(1, 1, 3), (0.4, 1, 1), (1, 0.3, 1)])
+def test_further_rivals_must_be_sure_and_on_one_subject(user, reader, chance, confidence, compared):
+    said = {"confidence": confidence, "subjects": (("hobby", chance),)}
+    reader.read = lambda message, before: [Statement(0, len(message), **said)]
+    for hobby in "kites", "stamps", "chess":
+        user.says(f"I like {hobby}.")
+    reader.calls.clear()
+    user.says("I like chess problems.")
+    assert reader.calls["compare"] == compared
+
+
 def test_a_program_with_its_own_embedder_and_no_chat_never_loads_the_base_model():
     code = """
         import io

@@ -65,3 +65,8 @@ def test_a_changed_index_holds_what_was_put_and_leaves_the_old_one_alone(steps):
                 (other for other in held if other < number and other % 2 == number % 2), default=None
             )
             assert (None if row == NONE else index.entry_at(row).seq) == earlier
+            thread = sorted(other for other in held if other % 2 == number % 2)
+            place, rows = thread.index(number), index.rows_of(key)
+            later = [index.rows_of((str(other), other)).start for other in thread[place + 1 :]]
+            assert set(index.columns.place[rows]) == {place}
+            assert set(index.columns.next[rows]) == {[*later, NONE][0]}

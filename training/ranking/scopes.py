@@ -87,7 +87,7 @@ class Recaller:
 
     def ask(self, scope, question, budget):
         source, wanted = self._data.search(self._scopes[scope], question, self._fitted)
-        return search.fit(search.Scopes(source), wanted, budget, as_token_counter(None))[0].text
+        return search.fit(search.Scopes(source), wanted, budget, None, as_token_counter(None))[0].text
 
 
 def load(folder):

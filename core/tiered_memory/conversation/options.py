@@ -39,7 +39,7 @@ class ConversationOptions(TypedDict, total=False):
     on_error: Literal["raise", "continue"]
     """With "continue", a memory failure is logged and the chat goes on without memory."""
     on_forget: Literal["withhold", "delete", "ignore"]
-    """What a user's "forget that" does to what it means. Withhold."""
+    """What a user's "forget that" does to what it means. By default that is withheld."""
     shared: arguments.NamesLike
     """Further scopes, which are recalled from and never written."""
     timezone: ZoneLike | None

@@ -89,7 +89,9 @@ class Commit:
 
     @property
     def erases(self) -> bool:
-        return any(map(_erases, self.operations))
+        return any(
+            isinstance(op, ops.Clear | ops.Rewrite) or _event(op) == "forget" for op in self.operations
+        )
 
     def events(self) -> dict[EventKind, list[str]]:
         """The ids that each kind of event is about, if it is about any."""
@@ -301,10 +303,6 @@ class Commit:
                 entry = replace(entry, row="", spans=(), vectors=None)
             writes.append(entry)
         return writes
-
-
-def _erases(operation: ops.Operation) -> bool:
-    return isinstance(operation, ops.Clear | ops.Rewrite) or _event(operation) == "forget"
 
 
 def _event(operation: ops.Operation) -> EventKind | None:

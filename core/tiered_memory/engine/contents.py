@@ -19,10 +19,11 @@ from tiered_memory.store.ledger import Ledger
 from tiered_memory.threads import once, pacer, uncollected
 
 _MEMORY_BYTES: Final = 700  # its rows in the ledger, and its place in our tables
-_ENTRY_BYTES: Final = 1_000
+_ENTRY_BYTES, _FACT_BYTES = 1_000, 500
 _FEW: Final = 200  # changes, past which it is quicker to sort a timeline again
 _TIMELINES: Final = 8
 _ORDER: Final = attrgetter("order")
+in_time: Final = attrgetter("at", "seq", "id")
 
 Kind: TypeAlias = tuple[frozenset[Tier] | None, Origin | None]
 Sessions: TypeAlias = Mapping[str, tuple[str, ...]]  # their ids, in the order they were written
@@ -47,7 +48,9 @@ class Contents:
 
     @property
     def nbytes(self) -> int:
-        tables = _MEMORY_BYTES * (len(self.memories) + 4) + sum(profile.nbytes for profile in self._profile)
+        tables = _MEMORY_BYTES * (len(self.memories) + 4) + sum(
+            _FACT_BYTES * len(p.facts) for p in self._profile
+        )
         return self.index.nbytes + self.loose_bytes + tables
 
     @property
@@ -209,10 +212,6 @@ class Contents:
                     insort(timeline, new[-1], key=in_time)
             timelines[tiers, origin] = timeline
         return timelines
-
-
-def in_time(entry: Entry) -> tuple[int, int, str]:
-    return entry.at, entry.seq, entry.id
 
 
 def first_seq(versions: Versions) -> int:

@@ -55,8 +55,7 @@ def context(
 ) -> Context:
     """A caller that has just read the scope gives its `snapshot`, which saves a request to a server."""
     started, snapshot = time.perf_counter(), engine.known(query.address, snapshot, in_chat=query.in_chat)
-    block, _ = search.fit(*prepare(engine, snapshot, query), budget, engine.options.count_tokens)
-    block = _limited(block, k, budget)
+    block, _ = search.fit(*prepare(engine, snapshot, query), budget, k, engine.options.count_tokens)
     uses = _count_uses(engine, snapshot, block.matches, started, block.tokens)
     return _context(block, query.address.scope, uses, snapshot.is_empty, budget)
 
@@ -64,8 +63,7 @@ def context(
 @unforked
 def explain(engine: Engine, query: Query, budget: int, k: int | None) -> Explanation:
     snapshot, scope = engine.known(query.address), query.address.scope
-    block, selection = search.fit(*prepare(engine, snapshot, query), budget, engine.options.count_tokens)
-    block = _limited(block, k, budget)
+    block, selection = search.fit(*prepare(engine, snapshot, query), budget, k, engine.options.count_tokens)
     missed = selection.misses(block.matches, _MISSES)
     misses = [Miss(**_fields(match, scope), reason=reason) for match, reason in missed]
     return Explanation.of(_context(block, scope, {}, snapshot.is_empty, budget), misses)
@@ -136,10 +134,6 @@ def _scratch(snapshot: Snapshot, query: Query) -> list[Entry]:
             is_seen = is_seen and query.filter.matches(entry)
             found += [entry] * (is_seen and not snapshot.profile.is_outdated(entry, entry.text, at))
     return found
-
-
-def _limited(block: Block, k: int | None, budget: int) -> Block:
-    return block if k is None else block.best(k).within(budget)
 
 
 def _count_uses(

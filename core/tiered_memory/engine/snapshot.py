@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from heapq import merge
 from itertools import chain, islice
 from operator import attrgetter
@@ -45,14 +45,11 @@ class Snapshot:
     now: int
     settings: Settings
     searchable: Callable[[Contents], Contents]
-    _index: list[ScopeIndex] = field(default_factory=list)  # not a cached_property, which all would queue for
 
-    @property
+    @once
     def index(self) -> ScopeIndex:
         """Of the lasting memories. It is brought up to date when first read, which may call the embedder."""
-        if not self._index:
-            self._index.append(self.searchable(self.contents).index)
-        return self._index[0]
+        return self.searchable(self.contents).index
 
     @once
     def profile(self) -> Profile:

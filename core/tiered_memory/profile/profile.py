@@ -12,7 +12,6 @@ from tiered_memory.text.terms import terms_of
 from tiered_memory.threads import once
 
 _PAST_VERSIONS = 3  # of a note, whose values a reply may still repeat
-_FACT_BYTES = 500
 
 
 class OldValue(NamedTuple):
@@ -50,10 +49,6 @@ class Profile:
             self._remove(before)
         if after:
             self._add(after)
-
-    @property
-    def nbytes(self) -> int:
-        return _FACT_BYTES * len(self.facts)
 
     @once
     def listed(self) -> list[Known]:

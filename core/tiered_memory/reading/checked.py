@@ -1,17 +1,18 @@
 """Any reader, with its answers checked, its failures named, and its latest readings kept."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from functools import partial
 from typing import Final
 
 from tiered_memory.arguments import Check
-from tiered_memory.errors import InvalidInputError, ModelError
+from tiered_memory.errors import InvalidInputError, blaming
 from tiered_memory.reading.reader import Comparison, Needs, Reader, Reading
 from tiered_memory.reading.trained import TrainedReader
 from tiered_memory.threads import Latest, unforked
 
 _READINGS: Final = 256
 _MOST_DAYS: Final = 100_000
+_blamed: Final = partial(blaming, "The reader", "Its methods must return what `Reader` describes.")
 _reading: Final = Check[Reading](Reading)
 
 
@@ -31,23 +32,23 @@ class CheckedReader:
         return self._readings.kept((message, before), lambda: self._read(message, before))
 
     def compare(self, earlier: str, later: str) -> Comparison:
-        with _named_failure():
+        with unforked, _blamed():
             return Comparison(*map(float, self._reader.compare(earlier, later)))
 
     def concerns(self, topic: str, text: str) -> float:
-        with _named_failure():
+        with unforked, _blamed():
             return float(self._reader.concerns(topic, text))
 
     def needs(self, request: str) -> Needs:
-        with _named_failure():
+        with unforked, _blamed():
             return Needs(*self._reader.needs(request))
 
     def subjects(self, note: str) -> Mapping[str, float]:
-        with _named_failure():
+        with unforked, _blamed():
             return {subject: float(chance) for subject, chance in self._reader.subjects(note).items()}
 
     def _read(self, message: str, before: str) -> Reading:
-        with _named_failure():
+        with unforked, _blamed():
             given, done = tuple(self._reader.read(message, before)), 0
             for said in (reading := tuple(sorted(_reading("read", given)))):
                 if not done <= said.start < said.end <= len(message):
@@ -56,14 +57,3 @@ class CheckedReader:
                     raise ValueError("a statement's confidence or its days are out of range")
                 done = said.end
             return reading
-
-
-@contextmanager
-def _named_failure() -> Iterator[None]:
-    try:
-        with unforked:
-            yield
-    except ModelError:
-        raise
-    except Exception as error:
-        raise ModelError(f"The reader failed: {type(error).__name__}: {error}") from error

@@ -82,6 +82,7 @@ class Survey:
         meanings = self._standard_scores(indexes, weights.reading["centring"])
         self._scans = [self._scan(*pair) for pair in zip(sources, meanings, strict=True)]
         needs = question.needs
+        of_people = (s.held * (s.source.allowed & ~s.source.index.columns.assistant) for s in self._scans)
         conditions = {
             "always": 1,
             "blind": question.chance.blind,
@@ -91,7 +92,7 @@ class Survey:
             "past_reply": needs.past_reply,
             "looks_back": question.looks_back,
             "named": any(scan.named is not None for scan in self._scans),
-            "echo": max(map(_most_held, self._scans)) / self._all_rarity,
+            "echo": max(float(held.max()) for held in of_people) / self._all_rarity,
         }
         self.conditions = np.array([conditions[name] for name in CONDITIONS], np.float32)
         self.weights = weights.under(self.conditions)
@@ -254,10 +255,6 @@ class Survey:
             return rows
         need = discretion.need(source.index, rows, self._question)
         return _best(match[rows] + np.log(need + _UNNEEDED), rows, _MOST_FACTS)
-
-
-def _most_held(scan: _Scan) -> float:
-    return float((scan.held * (scan.source.allowed & ~scan.source.index.columns.assistant)).max())
 
 
 def _best(points: Vectors, rows: Numbers, count: int) -> Numbers:

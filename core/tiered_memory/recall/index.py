@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, starmap
+from itertools import chain, repeat, starmap
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -192,7 +192,7 @@ class ScopeIndex:
         """For each row, whether a search may return it."""
         columns = self.columns
         if as_of is None:
-            chosen = self._recallable.copy()
+            chosen: Mask = columns.live & (columns.until == FOREVER) & ~columns.withheld
             for id in exclude:
                 if id in self._current:
                     chosen[self.rows_of(self.entry_at(self._current[id]).key)] = False
@@ -238,22 +238,10 @@ class ScopeIndex:
         return names
 
     @once
-    def pinned(self) -> list[int]:
-        """The first row of each pinned version."""
-        columns = self.columns
-        rows: list[int] = (columns.pinned & columns.live & (columns.part == 0)).nonzero()[0].tolist()
-        return rows
-
-    @once
     def latest_offset(self) -> int:
         """The time zone of the newest memory, in minutes east of UTC."""
         times = np.where(self.columns.live, self.columns.at, -FOREVER)
         return self.entry_at(int(times.argmax())).offset if self.passages else 0
-
-    @once
-    def _recallable(self) -> Mask:
-        recallable: Mask = self.columns.live & (self.columns.until == FOREVER) & ~self.columns.withheld
-        return recallable
 
     # What follows changes an index, and is called only on a copy that nobody has seen yet.
 
@@ -310,15 +298,15 @@ class ScopeIndex:
             rows += range(own.start, own.stop)
             self._entries[own] = self._filed(entry, until, own.start)
         if rows:
-            for column, values in _pairs(self.columns, self._describe(puts)[0]):
-                column[rows] = values
+            for name, values in self._describe(puts)[0]._asdict().items():
+                getattr(self.columns, name)[rows] = values
 
     def _append(self, puts: Sequence[tuple[Entry, int]], vectors: Vectors) -> None:
         first = len(self._entries)
         for entry, until in puts:
             self._entries += self._filed(entry, until, len(self._entries))
         columns, passages = self._describe(puts)
-        self.columns = Columns._make(map(np.concatenate, _pairs(self.columns, columns)))
+        self.columns = Columns._make(map(np.append, self.columns, columns, repeat(0)))
         self.postings = self.postings.added(first, passages)
         self._matrix = self._matrix.extended(first, vectors)
         self.vector_sum = self.vector_sum + vectors.sum(0, np.float64)
@@ -362,10 +350,6 @@ def is_turn(entry: Entry) -> bool:
 def asks(entry: Entry) -> bool:
     """Whether there is a question near its end, which the next turn will answer."""
     return any(map(entry.text[-_NEAR_THE_END:].__contains__, QUESTION_MARKS))
-
-
-def _pairs(a: Iterable[NDArray[Any]], b: Iterable[NDArray[Any]]) -> Iterable[tuple[NDArray[Any], ...]]:
-    return zip(a, b, strict=True)
 
 
 def _parts_of(entry: Entry) -> list[tuple[Any, ...]]:

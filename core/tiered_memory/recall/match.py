@@ -56,11 +56,6 @@ class Match:
         part = is_data, not (entry.pinned and is_data), self.day
         return *part, self.shared or "", entry.at, entry.seq, entry.id, self.span
 
-    @once
-    def lines(self) -> dict[Span, str]:
-        """Those that have been written for it."""
-        return {}
-
     @property
     def why(self) -> dict[str, float]:
         """The score, shared out among the signals that spoke for it."""

@@ -3,6 +3,7 @@
 from bisect import bisect_left, insort
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from tiered_memory.entry import Span
 from tiered_memory.models.tokens import TokenCounter, adds_by_line
@@ -68,7 +69,7 @@ class Packer:
         self, budget: int, count: TokenCounter, frame: prompt.Frame, wanted: Collection[str]
     ) -> None:
         """`wanted` is the question's terms."""
-        self._budget, self._count, self._wanted = budget, count, wanted
+        self._budget, self._count, self._wanted, self._line = budget, count, wanted, cache(prompt.line)
         self._chosen: dict[Identity, tuple[Match, int]] = {}  # and the cost of its line
         self._sections: dict[Hashable, list[Match]] = {}  # the chosen, as they will be written
         self._heading = count(prompt.heading(0))
@@ -119,6 +120,10 @@ class Packer:
                 break
         return missed
 
+    def shown(self, match: Match) -> Match | None:
+        """The line that its memory has so far."""
+        return self._chosen[match.identity][0] if match.identity in self._chosen else None
+
     def block(self) -> Block:
         chosen = list(self._chosen.values())
         chosen.sort(key=lambda pair: (not pair[0].is_instruction, not pair[0].entry.pinned, -pair[0].score))
@@ -131,7 +136,8 @@ class Packer:
             matches.append(match if cost is None else replace(match, span=span))
             self._used += 0 if cost is None else cost - paid
         if matches and adds_by_line(self._count):
-            return Block(prompt.render(matches, self._around), self._used, matches, self._count, self._around)
+            text = prompt.render(matches, self._around, self._line)
+            return Block(text, self._used, matches, self._count, self._around)
         return Block("", 0, [], self._count, self._around).of(matches).within(self._budget)
 
     def _share(self, room: int, ways: int) -> int:
@@ -149,7 +155,7 @@ class Packer:
     def _add_part(self, match: Match, limit: int, *, cut_words: bool = False) -> bool:
         if match.is_fact:  # cutting it might change what it means
             return False
-        needed = sum(self._count(prompt.line(need, need.span)) + self._heading for need in match.needs)
+        needed = sum(self._count(self._line(need, need.span)) + self._heading for need in match.needs)
         room = limit - self._heading - needed
 
         def fits(span: Span) -> bool:
@@ -206,4 +212,4 @@ class Packer:
         """The tokens in its line, or None if that is over the limit."""
         if span[1] - span[0] > _LONGEST_COUNTED + limit * _CHARACTERS_A_TOKEN:
             return None
-        return cost if (cost := self._count(prompt.line(match, span))) <= limit else None
+        return cost if (cost := self._count(self._line(match, span))) <= limit else None

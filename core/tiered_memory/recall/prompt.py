@@ -1,6 +1,6 @@
 """The block of text that goes into a prompt. Each memory is one line, under the date on which it happened."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import date
 from itertools import groupby
 from operator import attrgetter
@@ -47,10 +47,6 @@ def without_blocks(text: str) -> str:
 
 
 def line(match: Match, span: Span) -> str:
-    return match.lines.get(span) or match.lines.setdefault(span, _written(match, span))
-
-
-def _written(match: Match, span: Span) -> str:
     """What somebody said starts with ">" and anything else with "-", so a note cannot pose as a quotation.
 
     A line from a shared scope starts with that scope's name, so no memory can pose as another scope's.
@@ -76,7 +72,7 @@ def heading(day: int, *, is_today: bool = False) -> str:
     return f"{'Today is ' * is_today}{date.fromordinal(_EPOCH + day)}\n"
 
 
-def render(matches: Iterable[Match], frame: Frame) -> str:
+def render(matches: Iterable[Match], frame: Frame, line: Callable[[Match, Span], str] = line) -> str:
     """Each in its place, under its day, and up to today."""
     sections = {part: list(together) for part, together in groupby(sorted(matches, key=PLACE), section)}
     wishes = [line(match, match.span) for match in sections.pop(None, ())]

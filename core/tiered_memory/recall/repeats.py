@@ -36,8 +36,7 @@ class _Claim:
     def __init__(self, match: Match) -> None:
         self.text = match.excerpt
         self.words, self.marks = words(self.text), _MARK.findall(self.text)  # its numbers and symbols
-        # All the text of a long memory, of which it is one passage.
-        self.rest = match.entry.text * (len(match.entry.spans) > 1 and not match.is_fact)
+        self.rest = match.entry.text * (len(match.entry.spans) > 1 and not match.is_fact)  # if it is a part
 
     def names_more_than(self, other: "_Claim") -> bool:
         return bool(names(self.text) - terms_of(other.text))

@@ -48,13 +48,15 @@ def best(scopes: Scopes, search: Search, k: int) -> list[Match]:
             held = found.setdefault(each.identity, each)
             found[each.identity] = held if held is each else held.joined(each) or held
     pinned = [m for source in sources for m in selection.pinned(source) if m.similarity >= search.floor]
-    lasting = sorted(({match.identity: match for match in pinned} | found).values(), key=_by_score)
+    lasting = sorted(({match.identity: match for match in pinned} | found).values(), key=lambda m: -m.score)
     recent = [match for match in _working(scopes.scratch, search) if match.similarity >= search.floor]
     del recent[max(k // _WORKING_SHARE, k - len(lasting)) :]
-    return sorted(first(lasting, k - len(recent)) + recent, key=_by_score)
+    return sorted(first(lasting, k - len(recent)) + recent, key=lambda m: -m.score)
 
 
-def fit(scopes: Scopes, search: Search, budget: int, count: TokenCounter) -> tuple[Block, Selection]:
+def fit(
+    scopes: Scopes, search: Search, budget: int, k: int | None, count: TokenCounter
+) -> tuple[Block, Selection]:
     """The selection can say what was left out, and why."""
     selection = Selection([scopes.own, *scopes.shared], search, budget)
     question, working = search.question, _working(scopes.scratch, search)
@@ -71,9 +73,9 @@ def fit(scopes: Scopes, search: Search, budget: int, count: TokenCounter) -> tup
 
     recent = (match for match in working if not match.entry.pinned and match.similarity >= search.floor)
     left_over = packer.fill(recent, packer.room // _WORKING_SHARE)
-    packer.fill(selection.ranked(), packer.room)
+    packer.fill(selection.ranked(packer.shown), packer.room)
     packer.fill(chain(left_over, recent), packer.room)
-    return packer.block(), selection
+    return packer.block() if k is None else packer.block().best(k).within(budget), selection
 
 
 def in_order(sources: Sequence[Source], search: Search, k: int) -> list[Match]:
@@ -109,7 +111,3 @@ def _working(scratch: Sequence[Entry], search: Search) -> list[Match]:
         match = Match(entry, entry.spans[passage], score, similarity, {"recency": 1}, day, may_grow=True)
         matches.append(replace(match, redacts=search.settings.redact_secrets))
     return matches
-
-
-def _by_score(match: Match) -> float:
-    return -match.score

@@ -4,7 +4,7 @@ They are scored, gated, reranked, cut where the rest is junk, thinned of repeats
 All of that is done a batch at a time, so that little is worked out for those that are never taken.
 """
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 from itertools import islice, repeat
 
@@ -41,6 +41,7 @@ class Selection:
         self._search, self._budget, self._hits, self._packed = search, max(budget, 1), hits, hits is None
         self._sources = [source for source in sources if source.allowed.any()]
         question = search.question
+        self._about_user = question is not None and question.needs.about_user >= SURE
         self._now, self._survey = min(search.at, to_micros(search.calendar.clock)), None
         if question and self._sources:
             is_gated = search.threshold is None
@@ -59,7 +60,8 @@ class Selection:
         """They pass no gate. Each is shown from its best passage, and one off the shortlist scores least."""
         index, companions, found = source.index, self.companions[source.shared], []
         scored = next((s for s in self._scored if s.shortlist.source is source), None)
-        for row in index.pinned:
+        columns = index.columns
+        for row in (columns.pinned & columns.live & (columns.part == 0)).nonzero()[0].tolist():
             entry = index.entry_at(row)
             if source.current[row]:
                 match = companions.of(entry, entry.spans[0], self._least_score(), {"importance": 1})
@@ -73,8 +75,8 @@ class Selection:
                 found += [companions.of_fact(t, self._least_score(), {"importance": 1}) for t in holding]
         return list(filter(None, map(companions.completed, found)))
 
-    def ranked(self) -> Iterator[Match]:
-        """A memory may come again with a wider span, which then holds the earlier one."""
+    def ranked(self, shown: Callable[[Match], Match | None] = lambda match: match) -> Iterator[Match]:
+        """A memory may come again with a wider span. `shown` gives what the caller has made of one."""
         spans: dict[Identity, Span] = {}
         is_first, told = self._packed, set[tuple[str | None, str]]()
         for found in self._listed() or self._repeats.thinned(self._candidates()):
@@ -89,8 +91,8 @@ class Selection:
             companions = self.companions[found.shared]
             if match := companions.completed(found):
                 spans |= {} if match.is_fact else {match.identity: match.span}
-                told |= facts
                 yield match
+                told |= _facts_in(line) if (line := shown(match)) else set()
                 if is_first and (reply := companions.reply(match)):
                     yield reply
                 is_first = False
@@ -172,11 +174,6 @@ class Selection:
     def _is_ungated(self, scored: Scored) -> bool:
         is_own = scored.shortlist.source.shared is None
         return self._search.threshold is not None or (self._about_user and is_own)
-
-    @property
-    def _about_user(self) -> bool:
-        question = self._search.question
-        return question is not None and question.needs.about_user >= SURE
 
     def _listed(self) -> list[Match]:
         """For "What do you know about me?", the facts that hold now: the surest and newest first."""
