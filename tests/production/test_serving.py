@@ -10,10 +10,12 @@ from subprocess import PIPE
 import chromadb
 import httpx
 import pytest
+from filelock import FileLock
 
 from tests.compatibility.archives import assert_whole, unpack
 from tests.support import files_holding, python, run_python, texts
 from tiered_memory import ALL_SCOPES, Erasure, Settings, StorageError
+from tiered_memory.store.lock import FolderLock
 
 AS_ON_WINDOWS = "from tests.support import refuse_to_remove_open_files as refuse; refuse()"
 
@@ -61,6 +63,12 @@ def test_a_served_folder_is_shared_repaired_and_survives_a_restart(serve, open_m
     assert "is not running" in run_python(code, folder).stderr
     early.result().close()
     assert len(list(open_memory(folder).records())) == 602
+
+
+def test_a_crashed_servers_port_is_not_given_out_while_the_next_one_starts(serve, folder):
+    (server := serve()).kill(), server.wait()
+    with FileLock(folder / "tiered-memory.lock"):
+        assert FolderLock(folder).server_port() is None
 
 
 def test_only_someone_who_can_read_the_folder_can_use_its_server(serve, open_memory, folder):

@@ -13,6 +13,7 @@ from tiered_memory.store.internals import Database
 
 _LOCK_FILE: Final = "tiered-memory.lock"
 _SERVER_FILE: Final = "tiered-memory.serving"  # holds the port, and outlives a crash
+_LISTENING_FILE: Final = "tiered-memory.listening"  # locked only while that port is the server's
 _TOKEN_FILE: Final = "tiered-memory.token"
 _WORKER_FILE: Final = "tiered-memory.worker."
 _COMPACTION_FILE: Final = "tiered-memory.compacting"
@@ -22,14 +23,13 @@ class FolderLock:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._lock = FileLock(folder / _LOCK_FILE, thread_local=False)
+        self._listening = FileLock(folder / _LISTENING_FILE, thread_local=False)
         self._inode: int | None = None
 
     def acquire(self) -> None:
         try:
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
-            self._lock.acquire(timeout=0.2)  # long enough to outwait another process's `_is_held`
-            if self.is_served():
-                (self._folder / _SERVER_FILE).write_text("")  # its port is nobody's now
+            self._lock.acquire(timeout=0.2)  # its last owner may be just letting go
             self._inode = (self._folder / _LOCK_FILE).stat().st_ino
         except Timeout:
             raise StoreLockedError(
@@ -43,6 +43,7 @@ class FolderLock:
             ) from error
 
     def release(self) -> None:
+        self._listening.release(force=True)
         self._lock.release(force=True)
 
     def is_intact(self) -> bool:
@@ -55,6 +56,7 @@ class FolderLock:
         """Tell other processes that the lock's holder is a server, or with None that it has been stopped."""
         file = self._folder / _SERVER_FILE
         file.write_text(str(port)) if port else file.unlink(missing_ok=True)
+        self._listening.acquire() if port else self._listening.release()
 
     def is_served(self) -> bool:
         """Even if its server has crashed, since that is likely to be started again."""
@@ -77,8 +79,8 @@ class FolderLock:
     def server_port(self) -> int | None:
         """Where the folder is being served, if it is."""
         with suppress(OSError, ValueError):
-            port = int((self._folder / _SERVER_FILE).read_text())
-            return port if _is_held(self._folder / _LOCK_FILE) else None
+            if self.is_served() and _is_held(self._folder / _LISTENING_FILE):
+                return int((self._folder / _SERVER_FILE).read_text())
         return None
 
     def attach(self) -> BaseFileLock:
