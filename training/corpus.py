@@ -105,7 +105,6 @@ class Corpus:
         topics = list(marks.topics(rows_in("topics", stressed)))
         self.held_out_topics = [topic for topic in topics if is_held_out(topic[0]["1"], 6)]
         self._topics = [topic for topic in topics if not is_held_out(topic[0]["1"], 6)]
-        self._matters = list(marks.topics(rows_in("matters")))
         self._by_subject = defaultdict(list)
         for text, piece, message in self.facts:
             self._by_subject[piece.subject].append((text, message.text))
@@ -138,10 +137,6 @@ class Corpus:
             chosen = [*sorted(about), *chance.sample(others, min(2, len(others)))]
             found += [(topic, said[number], number in about) for number in chosen]
             found += [(topic, chance.choice(self.impersonal), False)] * (chance.random() < 0.5)
-        for said, topic, _ in self._matters:
-            others = (own for own, _, _ in chance.sample(self._matters, 5) if own != said)
-            found += [(topic, text, True) for text in chance.sample(list(said.values()), 6)]
-            found += [(topic, chance.choice(list(own.values())), False) for own in others]
         for slot in self._some_slots(1_000):
             kin = [each for each in self.slots if TOPIC_OF[each.subject] == TOPIC_OF[slot.subject]]
             other, topic = (
@@ -165,7 +160,7 @@ class Corpus:
 
     def matters(self):
         """Each is a topic, followed by the texts that are about it."""
-        found = [*self._topics, *self._matters]
+        found = [*self._topics, *marks.topics(rows_in("matters"))]
         matters = [[topic, *map(said.get, sorted(about))] for said, topic, about in found if about]
         for meant, _, names in _broad_topics():
             for name in names:
