@@ -146,8 +146,8 @@ pacer, unforked = Pacer(), Unforked()
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """For loading a scope. Python would spend a third of that time looking for cycles among what is kept."""
-    with unforked, ExitStack() as afterwards:  # a child would never collect again
+    """For the steps of loading a scope that never wait. Looking for cycles took a third of their time."""
+    with unforked, ExitStack() as afterwards:  # or a forked child would never collect again
         if gc.isenabled():
             afterwards.callback(gc.enable)
             gc.disable()

@@ -89,9 +89,8 @@ class Commit:
 
     @property
     def erases(self) -> bool:
-        return any(
-            isinstance(op, ops.Clear | ops.Rewrite) or _event(op) == "forget" for op in self.operations
-        )
+        erasing = ops.Clear | ops.Rewrite
+        return any(isinstance(each, erasing) or _event(each) == "forget" for each in self.operations)
 
     def events(self) -> dict[EventKind, list[str]]:
         """The ids that each kind of event is about, if it is about any."""

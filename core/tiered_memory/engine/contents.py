@@ -48,9 +48,8 @@ class Contents:
 
     @property
     def nbytes(self) -> int:
-        tables = _MEMORY_BYTES * (len(self.memories) + 4) + sum(
-            _FACT_BYTES * len(p.facts) for p in self._profile
-        )
+        facts = sum(len(profile.facts) for profile in self._profile)
+        tables = _MEMORY_BYTES * (len(self.memories) + 4) + _FACT_BYTES * facts
         return self.index.nbytes + self.loose_bytes + tables
 
     @property

@@ -69,8 +69,7 @@ class Scope:
             return self._refreshed() if fresh or time.monotonic() - self._read_at > _RECENT else contents
         is_first = self._loading.acquire(timeout=_PATIENCE)
         try:
-            with uncollected():
-                return self._refreshed()
+            return self._refreshed()
         finally:
             if is_first:
                 self._loading.release()
@@ -132,7 +131,8 @@ class Scope:
             missing |= absent
         if lost := sum(row in ledger.rows for row in missing):
             logger.warning("%d versions of memories have been deleted by something else.", lost)
-        contents = contents.updated(ledger, fetched)
+        with uncollected():
+            contents = contents.updated(ledger, fetched)
         with self._lock:
             if self._contents is held and self.revision == revision:
                 self._contents = contents

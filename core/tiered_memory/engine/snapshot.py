@@ -71,7 +71,7 @@ class Snapshot:
         return filter(None, (self._unexpired(self._used(versions)) for versions in held))
 
     def session(self, name: str, last: int | None = None) -> list[Entry]:
-        """Its memories since it was ended, oldest first and without unsaved uses: the `last`, and scratch."""
+        """A session's memories since it was ended, oldest first: the `last` stored ones, and its scratch."""
         stored = (self.contents.memories[id] for id in reversed(self.contents.sessions.get(name, ())))
         found = [
             *islice((versions for versions in stored if not versions[-1].archived), last),

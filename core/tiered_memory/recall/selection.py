@@ -284,7 +284,7 @@ def _rough_tokens(scored: Scored) -> Points:
 
 
 def _says_more(match: Match) -> bool:
-    """Than its facts, and with some of the message's words."""
+    """Whether it is more than its facts, and has some of the message's words."""
     is_bare = any(holds(mention.said[:2], match.span) for mention in match.entry.mentions or ())
     return not (is_bare or match.is_fact) and "words" in match.why
 

@@ -24,7 +24,7 @@ from tiered_memory.entry import Address, Entry, Vectors, as_holds, as_mentions, 
 from tiered_memory.records import Tier
 from tiered_memory.store.ledger import NAMESPACE_KEY, Change, Counts, Ledger, Summary, new_token
 from tiered_memory.store.table import Row, place
-from tiered_memory.threads import pacer
+from tiered_memory.threads import pacer, uncollected
 
 CHECKPOINT: Final = ".checkpoint"
 _TEXT_BYTES: Final = 16_000
@@ -70,6 +70,7 @@ def version_rows(name: str, key: str, version: Version, filler: Vectors) -> list
     return _spread(name, key, entry.text, _json(state), passages, filler)
 
 
+@uncollected()
 def versions(ids: Sequence[str], rows: Iterable[Row]) -> dict[str, Version]:
     """Those of the versions whose rows are all there."""
     by_id, found = {row.id: row for row in rows}, {}
@@ -156,8 +157,7 @@ def checkpoint_rows(ledger: Ledger, filler: Vectors) -> list[Row]:
 def checkpoint(blank: Ledger, row: Row, parts: Sequence[Row]) -> Ledger:
     rows, cleared, fenced, writers = json.loads(joined(parts or [row]))
     number, writers = number_of(row.id) or 0, {writer: tuple(last) for writer, last in writers.items()}
-    marks = {"number": number, "checkpoint": number, "cleared": cleared, "fenced": fenced, "pause": 0}
-    marks["step"] = 0, ()
+    marks = dict(number=number, checkpoint=number, cleared=cleared, fenced=fenced, pause=0, step=(0, ()))
     return dataclasses.replace(blank, rows=_counts(rows), summary=summary(row), writers=writers, **marks)
 
 

@@ -20,7 +20,7 @@ from tiered_memory.store.folder import require_room
 from tiered_memory.store.internals import Database
 from tiered_memory.store.ledger import Ledger, new_token
 from tiered_memory.store.table import Row
-from tiered_memory.threads import pacer
+from tiered_memory.threads import pacer, uncollected
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +42,7 @@ class RowCache:
         """Whether so many of the scope's rows are worth reading from here, or adding."""
         return self._root is not None and len(ledger.rows) >= _LARGE and rows >= _FEWEST
 
+    @uncollected()
     def get(self, ledger: Ledger) -> dict[str, Row]:
         """It may hold rows that no longer count. If most are such, it is dropped, to be made again."""
         found: dict[str, Row] = {}
