@@ -82,8 +82,12 @@ def one_scope(sizes: list[int]) -> None:
     def row(size: int) -> list[str]:
         with tempfile.TemporaryDirectory() as folder:
             seconds, _ = in_new_process(fill, folder, size, 1)
-            (first, *later), peak = in_new_process(ask, folder, [0] * 100)
-            rows = in_new_process(hand_over, folder)
+            asked, handed = [], []
+            for _ in range(REPEATS):  # in turns, since one cold start says little
+                asked.append(in_new_process(ask, folder, [0] * 100))
+                handed.append(in_new_process(hand_over, folder))
+        (_, *later), peak = asked[0]
+        first, rows = median(times[0] for times, _ in asked), median(handed)
         times = map(duration, (seconds, first, rows))
         return [f"{size:,}", *times, f"{first / rows:.2f}", duration(median(later)), peak]
 

@@ -27,18 +27,18 @@ class _Network:
     def __init__(self) -> None:
         tensors = load_file(net.LAYERS_FILE)
         self._roles, self._head, self._bias = (tensors.pop(name) for name in ("roles", "head", "head_bias"))
-        self._layers = Layers(tensors)
+        self._layers, self._head = Layers(tensors), np.asfortranarray(self._head)
 
     def __call__(self, task: int, first: Sequence[int], second: Sequence[int]) -> Vectors:
         """Each token's scores."""
         ids, roles = net.joined(task, first[-net.CONTEXT :], second[: net.WINDOW])
         words = base().words(ids)
         halfway, last = self._layers(words + base().places[: len(ids)] + self._roles[roles])
-        return np.hstack([last, halfway, words]) @ self._head + self._bias  # type: ignore[no-any-return]
+        return _dense(np.hstack([last, halfway, words]), self._head, self._bias)
 
 
 _network: Final = Lazy(_Network)
-_heads: Final = Lazy(lambda: {name: w.astype(np.float32) for name, w in load_file(net.HEADS_FILE).items()})
+_heads: Final = Lazy(lambda: {n: w.astype(np.float32, "F") for n, w in load_file(net.HEADS_FILE).items()})
 
 
 class TrainedReader:
@@ -74,7 +74,7 @@ class TrainedReader:
         """What speaks for a text being on a topic. The base knows more words than the examples teach."""
         judged = _network()(net.CONCERNS, _ids(topic)[: net.CONTEXT], _ids(text)).mean(0)[net.ABOUT.start]
         pair = np.array([base().summary(topic), base().summary(text)])
-        matters = pair @ _heads()["matter"] + _heads()["matter_bias"]
+        matters = _dense(pair, _heads()["matter"], _heads()["matter_bias"])
         cosines = (a @ b / np.sqrt(a @ a * (b @ b)) for a, b in (pair[:, :WIDTH], matters))
         return np.array([1, judged, *cosines], np.float32)
 
@@ -102,8 +102,13 @@ def _ids(text: str) -> list[int]:
 def _from_base(text: str) -> Vectors:
     """The default embedder has just made this pass, so these scores cost next to nothing."""
     heads = _heads()
-    hidden = np.maximum(base().summary(text) @ heads["hidden"] + heads["hidden_bias"], 0)
-    return hidden @ heads["head"] + heads["head_bias"]
+    hidden = np.maximum(_dense(base().summary(text), heads["hidden"], heads["hidden_bias"]), 0)
+    return _dense(hidden, heads["head"], heads["head_bias"])
+
+
+def _dense(inputs: Vectors, matrix: Vectors, bias: Vectors) -> Vectors:
+    """Column by column, since a product of matrices wakes BLAS's threads, which then spin on every core."""
+    return np.vecdot(inputs[..., None, :], matrix.T) + bias  # type: ignore[no-any-return]
 
 
 def _windows(text: str, tokens: Tokens) -> Iterator[slice]:
