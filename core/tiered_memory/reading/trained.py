@@ -26,8 +26,8 @@ _MOST_COMPARED: Final = 1_000
 class _Network:
     def __init__(self) -> None:
         tensors = load_file(net.LAYERS_FILE)
-        self._roles, self._head, self._bias = (tensors.pop(name) for name in ("roles", "head", "head_bias"))
-        self._layers, self._head = Layers(tensors), np.asfortranarray(self._head)
+        self._roles, head, self._bias = (tensors.pop(name) for name in ("roles", "head", "head_bias"))
+        self._layers, self._head = Layers(tensors), np.asfortranarray(head)
 
     def __call__(self, task: int, first: Sequence[int], second: Sequence[int]) -> Vectors:
         """Each token's scores."""

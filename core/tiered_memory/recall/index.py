@@ -37,7 +37,7 @@ _NO_SUBJECT = "other", 0.0
 _NEAR_THE_END = 120  # characters, within which a question is one that the next turn answers
 _EMPTY_BYTES = 6_000
 _ENTRY_BYTES = 800  # an Entry with its numbers and short strings, and its place in our lists and dicts
-_ROW_BYTES = 450  # its columns, its span and its line's cost
+_ROW_BYTES = 300  # its span and its line's cost
 _GROUP_BYTES = 200
 _MENTION_BYTES = 600
 
@@ -225,8 +225,9 @@ class ScopeIndex:
 
     @property
     def nbytes(self) -> int:
+        arrays: tuple[Any, ...] = *self.columns, self._matrix.vectors, self.vector_sum, self.postings
         tables = _ROW_BYTES * len(self._entries) + _GROUP_BYTES * (len(self.speakers) + len(self.threads))
-        return _EMPTY_BYTES + self._entry_bytes + tables + self._matrix.vectors.nbytes + self.postings.nbytes
+        return _EMPTY_BYTES + self._entry_bytes + tables + sum(array.nbytes for array in arrays)
 
     @once
     def names(self) -> dict[str, list[tuple[int, int]]]:
